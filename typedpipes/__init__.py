@@ -1,0 +1,1 @@
+"""Typed, runtime-validated DataPipes for PyTorch."""

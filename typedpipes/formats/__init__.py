@@ -1,0 +1,1 @@
+"""Bytes to values: archives, text, tables and media. Nothing here knows about pipes."""
