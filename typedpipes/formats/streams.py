@@ -6,7 +6,7 @@ import copy
 import io
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import IO, Any, Self, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from typedpipes.formats.lazy import LazyStream, TextStream
 from typedpipes.formats.spooling import chunks_of, spool
@@ -15,8 +15,13 @@ T = TypeVar("T")
 
 _CONTAINERS = (tuple, list, dict)
 
+if TYPE_CHECKING:
+    _Proxy = Any  # A checker then accepts the wrapper wherever it would accept the file.
+else:
+    _Proxy = object
 
-class StreamWrapper(Any):  # type: ignore[misc]
+
+class StreamWrapper(_Proxy):  # type: ignore[misc]
     """Stand in for a file object, and close it when dropped.
 
     >>> file = io.BytesIO(b"abc")
@@ -88,7 +93,8 @@ def holds_stream(element: object) -> bool:
     >>> holds_stream(("a.txt", io.BytesIO())), holds_stream({"a.txt": b""})
     (True, False)
     """
-    return _may_hold_stream(element.__class__) and _search(element, set())
+    kind: type = type(element)
+    return _may_hold_stream(kind) and _search(element, set())
 
 
 def _search(value: object, seen: set[int]) -> bool:
@@ -96,7 +102,7 @@ def _search(value: object, seen: set[int]) -> bool:
         return True
     items = value.values() if isinstance(value, dict) else value
     kinds: set[type] = set(map(type, items))
-    suspects = set(filter(_may_hold_stream, kinds))
+    suspects = {kind for kind in kinds if _may_hold_stream(kind)}
     if not suspects or id(value) in seen:
         return False
     seen.add(id(value))
