@@ -1,0 +1,261 @@
+"""Reduce the many spellings of a hint to a few forms."""
+
+import dataclasses
+import reprlib
+import types
+import typing
+from collections.abc import Iterable, Iterator
+from typing import IO, Annotated, Any, Literal, NamedTuple, Never, TypeVar, get_args, get_origin
+
+from typedpipes.hints.resolution import Resolver, resolve
+from typedpipes.hints.scopes import caller_scope, reference_text, remember_running_scopes
+from typedpipes.hints.syntax import (
+    LITERAL,
+    UNION,
+    VARIABLES,
+    Hint,
+    Keyed,
+    Recursion,
+    annotate,
+    bind,
+    children,
+    join,
+    spellings,
+    spliced,
+    substitute,
+    unpacked,
+    walk,
+)
+
+GUARDS = spellings("TypeGuard", "TypeIs")
+TYPE_FORM = spellings("TypeForm")
+_ALIASES = spellings("TypeAliasType")
+_NEW_TYPES = spellings("NewType")
+_QUALIFIERS = spellings("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
+_SYNONYMS: dict[Hint, Hint] = {
+    None: types.NoneType,
+    typing.BinaryIO: IO[bytes],
+    typing.TextIO: IO[str],
+    **dict.fromkeys(spellings("Any", "Self", "Final", "ClassVar", "TypeForm"), Any),
+    **dict.fromkeys(spellings("Never", "NoReturn"), Never),
+    **dict.fromkeys(spellings("LiteralString"), str),
+}
+
+
+class Form(NamedTuple):
+    """One member of a union, taken apart."""
+
+    bare: Hint
+    origin: Any  # A class, `Any`, `Never` or `Literal`.
+    args: tuple[Hint, ...]
+    metadata: tuple[object, ...] = ()
+    new_types: tuple[Hint, ...] = ()
+
+    @property
+    def hint(self) -> Hint:
+        """The form as a hint again."""
+        return annotate(self.bare, self.metadata)
+
+
+def forms_of(hint: Hint) -> list[Form]:
+    """The alternatives that `hint` admits. A type variable stands for its bound."""
+    return list(_forms(hint, (), (), ()))
+
+
+def _forms(
+    hint: Hint,
+    metadata: tuple[object, ...],
+    new_types: tuple[Hint, ...],
+    within: tuple[Hint, ...],
+) -> Iterator[Form]:
+    *wrappers, bare = layers(hint)
+    metadata = _metadata(wrappers) + metadata
+    new_types += tuple(layer for layer in wrappers if isinstance(layer, _NEW_TYPES))
+    origin = get_origin(bare) or bare
+    if origin in UNION or isinstance(bare, TypeVar):
+        members = [upper_bound(bare)] if isinstance(bare, TypeVar) else get_args(bare)
+        for member in members if bare not in within else ():
+            yield from _forms(member, metadata, new_types, (*within, bare))
+    elif origin in LITERAL:
+        yield Form(bare, Literal, get_args(bare), metadata, new_types)
+    elif origin in GUARDS:
+        yield Form(bool, bool, (), metadata, new_types)
+    elif origin is types.NoneType:
+        yield Form(None, origin, (), (), new_types)  # Constraints on `X | None` are about X.
+    elif isinstance(origin, type):
+        yield Form(bare, origin, get_args(bare), metadata, new_types)
+    elif origin is not Never:
+        yield Form(Any, Any, (), metadata, new_types)
+
+
+def upper_bound(variable: TypeVar) -> Hint:
+    """The widest hint that a type variable may stand for."""
+    limits = variable.__constraints__ or (variable.__bound__ or Any,)
+    return join(resolve(list(limits), variable, {variable.__name__: variable}))
+
+
+def layers(hint: Hint) -> list[Hint]:
+    """`hint`, what it wraps, and so on down to a hint that wraps nothing."""
+    found = [hint]
+    while (inner := _inner(found[-1])) is not found[-1]:
+        if any(inner is layer for layer in found):
+            raise TypeError(f"The alias {hint!r} is defined as itself; give it a real type")
+        found.append(inner)
+    return found
+
+
+def _inner(hint: Hint) -> Hint:
+    origin = get_origin(hint)
+    if origin is Annotated or origin in _QUALIFIERS:
+        return children(hint)[0]
+    if isinstance(alias := origin or hint, _ALIASES):
+        return substitute(_alias_value(alias), bind(alias.__type_params__, get_args(hint)))
+    if isinstance(hint, _NEW_TYPES):
+        return hint.__supertype__
+    if isinstance(hint, Recursion):
+        return hint.value
+    if isinstance(hint, dataclasses.InitVar):
+        return hint.type
+    if reference_text(hint) is not None:
+        return resolve(hint, None)
+    if is_jaxtyping(hint):
+        return hint.array_type
+    return next((new for old, new in _SYNONYMS.items() if old is hint), hint)
+
+
+def _alias_value(alias: Any) -> Hint:
+    resolver = Resolver(alias)
+    try:
+        value = resolver.resolve(alias.__value__)
+    except NameError as error:  # A `type` statement is evaluated on first use.
+        resolver.missing.append(error.name or str(error))
+        value = Any
+    resolver.report()
+    return value
+
+
+def is_jaxtyping(hint: object) -> bool:
+    """Whether `hint` is an array annotation of jaxtyping's, such as `Float[Tensor, "h w"]`."""
+    return type(hint).__module__.startswith("jaxtyping") and hasattr(hint, "dim_str")
+
+
+def _metadata(wrappers: list[Hint]) -> tuple[object, ...]:
+    found: list[object] = []
+    for layer in reversed(wrappers):
+        if get_origin(layer) is Annotated:
+            found += layer.__metadata__
+        elif is_jaxtyping(layer):
+            found.append(layer)
+    return tuple(found)
+
+
+def unwrap(hint: Hint) -> tuple[Hint, tuple[object, ...]]:
+    """Strip aliases, `NewType`, `Annotated` and qualifiers; return the rest and the metadata.
+
+    >>> unwrap(typing.Final[Annotated[int, "metres"]])
+    (<class 'int'>, ('metres',))
+
+    `None` comes back as `NoneType`, and `BinaryIO` as `IO[bytes]`.
+    """
+    *wrappers, bare = layers(hint)
+    return bare, _metadata(wrappers)
+
+
+def union_members(hint: Hint) -> tuple[Hint, ...]:
+    """The members of a union, through aliases; any other hint is its own only member.
+
+    >>> union_members(int | None)
+    (<class 'int'>, <class 'NoneType'>)
+
+    Metadata on the union moves to each member but `None`.
+    """
+    bare, metadata = unwrap(hint)
+    if get_origin(bare) not in UNION:
+        return (hint,)
+    members = (member for arg in get_args(bare) for member in union_members(arg))
+    return tuple(m if m is types.NoneType else annotate(m, metadata) for m in members)
+
+
+def union_of(hints: Iterable[Hint]) -> Hint:
+    """The union of `hints`: `Any` if one of them is, and `Never` if there are none.
+
+    >>> union_of([int, str, int])
+    int | str
+    """
+    members = [keyed.hint for keyed in dict.fromkeys(map(Keyed, hints)) if keyed.hint is not Never]
+    if any(member is Any for member in members):
+        return Any
+    return join(members) if members else Never
+
+
+class TupleLayout(NamedTuple):
+    """A tuple's items: `head`, then any number of `rest` (at most one hint), then `tail`."""
+
+    head: tuple[Hint, ...]
+    rest: tuple[Hint, ...] = ()
+    tail: tuple[Hint, ...] = ()
+
+    @property
+    def least(self) -> int:
+        """The shortest length."""
+        return len(self.head) + len(self.tail)
+
+    def items(self, length: int) -> tuple[Hint, ...] | None:
+        """The hint at each position of a tuple of this length, if it can have that length."""
+        spare = length - self.least
+        if spare < 0 or (spare and not self.rest):
+            return None
+        return self.head + self.rest * spare + self.tail
+
+
+def tuple_layout(hint: Hint) -> TupleLayout:
+    """The layout of `tuple`, `tuple[A, B]`, `tuple[A, ...]` or `tuple[A, *tuple[B, ...]]`."""
+    if get_origin(hint) is not tuple or not hasattr(hint, "__args__"):
+        return TupleLayout((), (Any,))
+    args = tuple(spliced(get_args(hint)))
+    if args[-1:] == (...,):
+        return TupleLayout((), args[:1])
+    for at, arg in enumerate(args):
+        if (inner := unpacked(arg)) is not None:
+            head, rest, tail = tuple_layout(unwrap(inner)[0])
+            return TupleLayout(args[:at] + head, rest, tail + args[at + 1 :])
+    return TupleLayout(args)
+
+
+def require_hint(hint: Hint) -> Hint:
+    """Return `hint`, or raise `TypeError` if it is not a type.
+
+    >>> require_hint(list[3])
+    Traceback (most recent call last):
+    TypeError: Expected a type, such as int or list[str], but got 3 in list[3]
+
+    Strings inside it, as in `list["Json"]`, are resolved in the calling code's scope.
+    """
+    if type(hint) is type and hint.__module__ == "builtins":
+        return hint
+    if not _is_type(hint):
+        raise _not_a_type(hint, hint)
+    if any(reference_text(part) is not None for part in walk(hint)):
+        hint = resolve(hint, None, caller_scope())
+    for part in walk(hint):
+        if not (_is_type(part) or part is ... or isinstance(part, list | tuple)):
+            raise _not_a_type(part, hint)
+    remember_running_scopes(hint)
+    return hint
+
+
+def _is_type(hint: object) -> bool:
+    if any(hint is special for special in (Annotated, *UNION)):
+        return False
+    kinds = (type, Recursion, *VARIABLES, *_ALIASES, *_NEW_TYPES)
+    return (
+        isinstance(hint, kinds)
+        or get_origin(hint) is not None
+        or any(hint is special for special in _SYNONYMS)
+    )
+
+
+def _not_a_type(part: object, hint: object) -> TypeError:
+    inside = "" if part is hint else f" in {hint!r}"
+    got = reprlib.repr(part)
+    return TypeError(f"Expected a type, such as int or list[str], but got {got}{inside}")
