@@ -3,12 +3,12 @@
 import io
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Any, Generic, get_args, get_origin
+from typing import IO, Any, Generic, get_args
 
 from typing_extensions import is_protocol, is_typeddict
 
 from typedpipes.hints.resolution import resolve
-from typedpipes.hints.syntax import Hint, bind, spellings, substitute, variables_in
+from typedpipes.hints.syntax import Hint, bind, origin_of, spellings, substitute, variables_in
 
 STREAMS = (io.IOBase, IO, tempfile._TemporaryFileWrapper)
 _MARKERS = (Generic, object, *spellings("Protocol"))
@@ -16,7 +16,7 @@ _MARKERS = (Generic, object, *spellings("Protocol"))
 
 def class_of(hint: Hint) -> Any:
     """`list` for both `list` and `list[int]`."""
-    return get_origin(hint) or hint
+    return origin_of(hint) or hint
 
 
 def parameters_of(cls: type) -> tuple[Any, ...]:

@@ -5,14 +5,14 @@ import dataclasses
 import re
 from collections.abc import Iterator
 from types import EllipsisType
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args, get_origin
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 import torch
 
 from typedpipes.hints.ancestry import class_of
 from typedpipes.hints.forms import Form, forms_of, is_jaxtyping, tuple_layout, unwrap
-from typedpipes.hints.syntax import Hint
+from typedpipes.hints.syntax import Hint, origin_of
 
 Dim: TypeAlias = int | str | EllipsisType | None
 ARRAYS = (torch.Tensor, np.ndarray)
@@ -107,7 +107,7 @@ def dtype_name(dtype: Any) -> str:
     """The name that torch and numpy share: `float32` for either's."""
     if isinstance(dtype, torch.dtype):
         return str(dtype).removeprefix("torch.")
-    return np.dtype(np.dtype(dtype).type).name
+    return str(np.dtype(np.dtype(dtype).type).name)
 
 
 class DTypes(NamedTuple):
@@ -151,7 +151,7 @@ def array_constraints(form: Form) -> Iterator[Shape | DTypes]:
 
 
 def _size_word(size: Hint) -> str:
-    fixed = get_origin(size) is Literal and len(get_args(size)) == 1
+    fixed = origin_of(size) is Literal and len(get_args(size)) == 1
     return str(get_args(size)[0]) if fixed else "_"
 
 

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 # `reject` is called outside the handler, so that its error is not chained to ours.
 _LOOP = """\
-def loop(values, reject):
+def loop(values, reject, *, CONSTANTS):
     for value in values:
         try:
             BODY
@@ -24,6 +24,10 @@ def loop(values, reject):
             continue
         reject(value)
 """
+
+# Spares `issubinstance` a walk over the hint on each call. Holding the hint keeps its id unique.
+_recent: dict[int, tuple[Hint, Callable[[object], bool]]] = {}
+_MAX_RECENT = 512
 
 
 class Loop(Protocol):
@@ -50,7 +54,15 @@ def compile_check(hint: Hint) -> Callable[[object], bool]:
     >>> compile_check(tuple[int, str])((1, "a"))
     True
     """
-    return _check(require_hint(hint))
+    if (known := _recent.get(id(hint))) is not None:
+        return known[1]
+    resolved = require_hint(hint)
+    check = _check(resolved)
+    if resolved is hint:  # Otherwise its meaning depends on who asks.
+        if len(_recent) >= _MAX_RECENT:
+            _recent.clear()
+        _recent[id(hint)] = hint, check
+    return check
 
 
 def compile_loop(hint: Hint) -> Loop:

@@ -117,6 +117,8 @@ class Code:
             body = [f"trail = {self.constant(Trail)}()", *body]
         newline = "\n" + before.rpartition("\n")[2]
         source = before + newline.join(body) + after
+        # A generator is entered once and then reads locals faster than globals.
+        source = source.replace("CONSTANTS", ", ".join(f"{c}={c}" for c in self._constants))
         filename = f"<typedpipes check {next(_serials)}>"
         defined: dict[str, Any] = {}
         exec(compile(source, filename, "exec"), self._constants, defined)

@@ -1,15 +1,14 @@
 """The rules for hints whose values have parts: collections, tuples and records."""
 
 import functools
-import itertools
 from collections import abc
 from collections.abc import Callable, Iterable, Iterator
 from operator import countOf
 from typing import Any
 
 from typedpipes.hints.codegen import Code, Mismatch
-from typedpipes.hints.display import short_repr
 from typedpipes.hints.errors import Attribute
+from typedpipes.hints.glimpses import abridged, short_repr
 from typedpipes.hints.rules import Absent, Anything, Instance, Part, Rule, Sizes
 
 # From this length on, one pass in C over a list of scalars beats a loop.
@@ -67,15 +66,18 @@ def _quick_accept(cls: type) -> Callable[[Any], bool]:
 
     if cls is not int:
         return all_exact
-    from msgspec import ValidationError, convert
+    from msgspec import Struct, ValidationError, convert
 
-    ints = list[int]
+    class Ints(Struct, array_like=True, gc=False):
+        """msgspec would analyse a bare hint again on each call."""
+
+        items: tuple[int, ...]
 
     def all_ints(items: Any) -> bool:
         if type(items) is not list:
             return all_exact(items)
         try:
-            convert(items, ints)
+            convert((items,), Ints)
         except ValidationError:
             return False
         return True
@@ -143,15 +145,15 @@ class Keys(Rule):
     def emit(self, code: Code, value: str) -> None:
         # Assigning to `value` itself would change what the loop yields.
         plain = code.constant(_plain_dict)
-        record = code.variable(f"{value} if type({value}) is dict else {plain}({value})")
+        record = code.variable(f"{value} if {value}.__class__ is dict else {plain}({value})")
         with code.scope(_names_in(self._fields.values())):
             for name, rule in self._fields.items():
                 key = code.constant(name)
                 if name in self._optional:
                     with code.block(f"if {key} in {record}"):
-                        rule.emit(code, code.variable(f"{record}[{key}]"))
+                        rule.emit_field(code, f"{record}[{key}]")
                 else:
-                    rule.emit(code, code.variable(f"{record}[{key}]"))
+                    rule.emit_field(code, f"{record}[{key}]")
         if not isinstance(self._extra, Anything):
             key, declared = code.variable(), code.constant(frozenset(self._fields))
             with code.block(f"for {key} in {record}.keys() - {declared}"):
@@ -164,9 +166,8 @@ class Keys(Rule):
             if key in value:
                 yield Part((key,), value[key], rule, sizes)
             elif key not in self._optional:
-                keys = ", ".join(map(short_repr, itertools.islice(value, 12))) or "none"
-                more = ", ..." * (len(value) > 12)
-                yield Part((key,), Absent(f"no such key; the keys are {keys}{more}"), rule, sizes)
+                keys = abridged(map(short_repr, value), 12) or "none"
+                yield Part((key,), Absent(f"no such key; the keys are {keys}"), rule, sizes)
         for key in value:
             if key not in self._fields:
                 yield Part((key,), value[key], self._extra, {}, "an undeclared key, with ")

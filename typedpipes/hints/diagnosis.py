@@ -1,7 +1,7 @@
 """Find the place where a value failed its check."""
 
 import contextlib
-from typing import Literal, NamedTuple, get_origin
+from typing import Literal, NamedTuple
 
 from typedpipes.hints.arrays import ARRAYS, Finite, is_finite
 from typedpipes.hints.codegen import MAX_DEPTH, REFUSALS, Trail
@@ -11,7 +11,7 @@ from typedpipes.hints.errors import ValidationError
 from typedpipes.hints.forms import require_hint
 from typedpipes.hints.planning import rule_for
 from typedpipes.hints.rules import Absent, Constrained, Deferred, Either, Part, Rule, attempt
-from typedpipes.hints.syntax import Hint
+from typedpipes.hints.syntax import Hint, origin_of
 
 
 class _Fault(NamedTuple):
@@ -83,7 +83,7 @@ def _closest(members: list[Part], trail: Trail) -> _Fault | None:
     """The fault in the member of a union that the value was most likely meant as, if one is."""
     faults = [_locate(member, trail) for member in members]
     # A wrong `Literal` is usually the tag that tells the members apart.
-    ranks = [(get_origin(f.expected) is not Literal, len(f.path)) for f in faults]
+    ranks = [(origin_of(f.expected) is not Literal, len(f.path)) for f in faults]
     if not ranks or ranks.count(max(ranks)) > 1:
         return None
     best = faults[ranks.index(max(ranks))]

@@ -4,7 +4,8 @@ import pickle
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
-from typedpipes.hints.display import format_expected, format_hint, short_repr
+from typedpipes.hints.display import format_expected, format_hint
+from typedpipes.hints.glimpses import short_repr
 from typedpipes.hints.syntax import Hint
 
 _LABEL_WIDTH = len("expected")

@@ -2,10 +2,12 @@
 
 import dataclasses
 import reprlib
+import sys
 import types
 import typing
+from collections import abc
 from collections.abc import Iterable, Iterator
-from typing import IO, Annotated, Any, Literal, NamedTuple, Never, TypeVar, get_args, get_origin
+from typing import IO, Annotated, Any, Literal, NamedTuple, Never, TypeVar, get_args
 
 from typedpipes.hints.resolution import Resolver, resolve
 from typedpipes.hints.scopes import caller_scope, reference_text, remember_running_scopes
@@ -20,6 +22,7 @@ from typedpipes.hints.syntax import (
     bind,
     children,
     join,
+    origin_of,
     spellings,
     spliced,
     substitute,
@@ -39,6 +42,11 @@ _SYNONYMS: dict[Hint, Hint] = {
     **dict.fromkeys(spellings("Any", "Self", "Final", "ClassVar", "TypeForm"), Any),
     **dict.fromkeys(spellings("Never", "NoReturn"), Never),
     **dict.fromkeys(spellings("LiteralString"), str),
+}
+# These accept any subscript at run time.
+_ARITIES: dict[Hint, int] = {
+    **dict.fromkeys([list, set, frozenset, abc.Iterable, abc.Iterator, abc.Sequence, abc.Set], 1),
+    **dict.fromkeys([dict, abc.Mapping, abc.MutableMapping], 2),
 }
 
 
@@ -71,7 +79,7 @@ def _forms(
     *wrappers, bare = layers(hint)
     metadata = _metadata(wrappers) + metadata
     new_types += tuple(layer for layer in wrappers if isinstance(layer, _NEW_TYPES))
-    origin = get_origin(bare) or bare
+    origin = origin_of(bare) or bare
     if origin in UNION or isinstance(bare, TypeVar):
         members = [upper_bound(bare)] if isinstance(bare, TypeVar) else get_args(bare)
         for member in members if bare not in within else ():
@@ -81,7 +89,7 @@ def _forms(
     elif origin in GUARDS:
         yield Form(bool, bool, (), metadata, new_types)
     elif origin is types.NoneType:
-        yield Form(None, origin, (), (), new_types)  # Constraints on `X | None` are about X.
+        yield Form(origin, origin, (), (), new_types)  # Constraints on `X | None` are about X.
     elif isinstance(origin, type):
         yield Form(bare, origin, get_args(bare), metadata, new_types)
     elif origin is not Never:
@@ -97,7 +105,7 @@ def upper_bound(variable: TypeVar) -> Hint:
 def layers(hint: Hint) -> list[Hint]:
     """`hint`, what it wraps, and so on down to a hint that wraps nothing."""
     found = [hint]
-    while (inner := _inner(found[-1])) is not found[-1]:
+    while (inner := _inner(found[-1])) is not found[-1] or isinstance(inner, _ALIASES):
         if any(inner is layer for layer in found):
             raise TypeError(f"The alias {hint!r} is defined as itself; give it a real type")
         found.append(inner)
@@ -105,7 +113,7 @@ def layers(hint: Hint) -> list[Hint]:
 
 
 def _inner(hint: Hint) -> Hint:
-    origin = get_origin(hint)
+    origin = origin_of(hint)
     if origin is Annotated or origin in _QUALIFIERS:
         return children(hint)[0]
     if isinstance(alias := origin or hint, _ALIASES):
@@ -126,12 +134,20 @@ def _inner(hint: Hint) -> Hint:
 def _alias_value(alias: Any) -> Hint:
     resolver = Resolver(alias)
     try:
-        value = resolver.resolve(alias.__value__)
+        value = resolver.resolve(_evaluated(alias))
     except NameError as error:  # A `type` statement is evaluated on first use.
         resolver.missing.append(error.name or str(error))
         value = Any
     resolver.report()
     return value
+
+
+def _evaluated(alias: Any) -> Hint:
+    if sys.version_info >= (3, 14) and hasattr(alias, "evaluate_value"):
+        from annotationlib import Format, call_evaluate_function
+
+        return call_evaluate_function(alias.evaluate_value, Format.FORWARDREF, owner=alias)
+    return alias.__value__
 
 
 def is_jaxtyping(hint: object) -> bool:
@@ -142,7 +158,7 @@ def is_jaxtyping(hint: object) -> bool:
 def _metadata(wrappers: list[Hint]) -> tuple[object, ...]:
     found: list[object] = []
     for layer in reversed(wrappers):
-        if get_origin(layer) is Annotated:
+        if origin_of(layer) is Annotated:
             found += layer.__metadata__
         elif is_jaxtyping(layer):
             found.append(layer)
@@ -170,7 +186,7 @@ def union_members(hint: Hint) -> tuple[Hint, ...]:
     Metadata on the union moves to each member but `None`.
     """
     bare, metadata = unwrap(hint)
-    if get_origin(bare) not in UNION:
+    if origin_of(bare) not in UNION:
         return (hint,)
     members = (member for arg in get_args(bare) for member in union_members(arg))
     return tuple(m if m is types.NoneType else annotate(m, metadata) for m in members)
@@ -210,7 +226,7 @@ class TupleLayout(NamedTuple):
 
 def tuple_layout(hint: Hint) -> TupleLayout:
     """The layout of `tuple`, `tuple[A, B]`, `tuple[A, ...]` or `tuple[A, *tuple[B, ...]]`."""
-    if get_origin(hint) is not tuple or not hasattr(hint, "__args__"):
+    if origin_of(hint) is not tuple or not hasattr(hint, "__args__"):
         return TupleLayout((), (Any,))
     args = tuple(spliced(get_args(hint)))
     if args[-1:] == (...,):
@@ -240,6 +256,12 @@ def require_hint(hint: Hint) -> Hint:
     for part in walk(hint):
         if not (_is_type(part) or part is ... or isinstance(part, list | tuple)):
             raise _not_a_type(part, hint)
+        arity = _ARITIES.get(origin_of(part))
+        if arity and len(get_args(part)) not in (0, arity):
+            raise TypeError(
+                f"Expected a type, but {part!r} should have {arity} argument{'s' * (arity > 1)}; "
+                "write a choice of types as `A | B`"
+            )
     remember_running_scopes(hint)
     return hint
 
@@ -250,7 +272,7 @@ def _is_type(hint: object) -> bool:
     kinds = (type, Recursion, *VARIABLES, *_ALIASES, *_NEW_TYPES)
     return (
         isinstance(hint, kinds)
-        or get_origin(hint) is not None
+        or origin_of(hint) is not None
         or any(hint is special for special in _SYNONYMS)
     )
 

@@ -2,7 +2,6 @@
 
 import collections
 import io
-import types
 from collections import abc
 from typing import IO, Any, Literal, get_args
 
@@ -56,6 +55,8 @@ def type_of(value: object) -> Hint:
     """
     if isinstance(value, type):
         return subscript(type, [value])
+    if type(value).__module__ == "builtins":
+        return type(value)
     if own_hint := getattr(type(value), "_own_hint", None):
         return own_hint(value)
     try:
@@ -102,7 +103,6 @@ def _without_literals(form: Form) -> list[Hint]:
 def _arguments(hint: Hint, base: type) -> tuple[Hint, ...] | None:
     if hint is Any:
         return _unknown(base)
-    hint = types.NoneType if hint is None else hint
     cls = class_of(hint)
     if not is_subclass(cls, base) and not (cls is IO and issubclass(io.IOBase, base)):
         return None

@@ -3,18 +3,20 @@
 import dataclasses
 import typing
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Never, get_origin
+from typing import Any, Literal, NamedTuple, Never
 
 from typing_extensions import get_protocol_members, is_typeddict
 
 from typedpipes.hints.ancestry import bindings_of, class_of, lineage
 from typedpipes.hints.forms import layers, unwrap
-from typedpipes.hints.resolution import annotations_of, own_annotations, resolve
+from typedpipes.hints.resolution import annotations_of, resolve, resolve_all
+from typedpipes.hints.scopes import raw_annotations
 from typedpipes.hints.syntax import (
     Hint,
     annotate,
     children,
     memoized,
+    origin_of,
     spellings,
     substitute,
 )
@@ -74,7 +76,7 @@ def _fields(hint: Hint, strict: bool) -> dict[str, Field]:
     hints = attribute_hints(hint, strict)
     match record_kind(hint):
         case "typeddict":
-            required = {key: _is_required(cls, key, hints[key]) for key in cls.__annotations__}
+            required = {key: _is_required(cls, key, hints[key]) for key in raw_annotations(cls)}
         case "namedtuple":
             required = {name: name not in cls._field_defaults for name in cls._fields}
         case _:
@@ -100,23 +102,26 @@ def attribute_hints(hint: Hint, strict: bool = False) -> dict[str, Hint]:
 
 def _declared(cls: type, strict: bool) -> dict[str, Hint]:
     """The annotations in the body of `cls`. A TypedDict lists its bases' as its own."""
-    hints = own_annotations(cls, strict=strict)
-    if is_typeddict(cls):
-        for base in map(class_of, vars(cls).get("__orig_bases__", ())):
-            if is_typeddict(base):
-                inherited = own_annotations(base, strict=strict)
-                hints = {k: v for k, v in hints.items() if k not in inherited or v != inherited[k]}
-    return hints
+    written = raw_annotations(cls)
+    for base in map(class_of, vars(cls).get("__orig_bases__", ())):
+        if is_typeddict(base):
+            inherited = raw_annotations(base)
+            written = {k: v for k, v in written.items() if not _same(v, inherited.get(k, ...))}
+    return resolve_all(written, cls, strict=strict)
+
+
+def _same(a: Hint, b: Hint) -> bool:
+    return a is b or repr(a) == repr(b)  # Lazy annotations are built anew each time.
 
 
 def _is_required(cls: Any, key: str, hint: Hint) -> bool:
     # `__required_keys__` can't see a qualifier inside a postponed annotation.
-    marks = (_PRESENCE.get(get_origin(layer)) for layer in layers(hint))
+    marks = (_PRESENCE.get(origin_of(layer)) for layer in layers(hint))
     return next((mark for mark in marks if mark is not None), key in cls.__required_keys__)
 
 
 def _unqualified(hint: Hint) -> Hint:
-    origin = get_origin(hint)
+    origin = origin_of(hint)
     if origin is typing.Annotated:
         return annotate(_unqualified(hint.__origin__), hint.__metadata__)
     return _unqualified(children(hint)[0]) if origin in _QUALIFIERS else hint

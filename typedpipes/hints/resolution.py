@@ -52,16 +52,20 @@ def annotations_of(
     owners = reversed(target.__mro__) if isinstance(target, type) else [target]
     hints: dict[str, Hint] = {}
     for owner in owners:
-        hints |= own_annotations(owner, localns, strict=strict)
+        hints |= resolve_all(raw_annotations(owner), owner, localns, strict=strict)
     return hints
 
 
-def own_annotations(
-    owner: object, localns: Namespace | None = None, *, strict: bool = False
+def resolve_all(
+    written: dict[str, Hint],
+    owner: object,
+    localns: Namespace | None = None,
+    *,
+    strict: bool = False,
 ) -> dict[str, Hint]:
-    """The resolved annotations of `owner`, without those that it inherits."""
+    """Resolve several of `owner`'s annotations, with one warning for them all."""
     resolver = Resolver(owner, localns)
-    hints = {name: resolver.resolve(hint) for name, hint in raw_annotations(owner).items()}
+    hints = {name: resolver.resolve(hint) for name, hint in written.items()}
     resolver.report(strict)
     return hints
 

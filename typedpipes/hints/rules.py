@@ -59,6 +59,10 @@ class Rule:
         if (test := self.expression(code, value)) != "True":
             code.require(str(test))
 
+    def emit_field(self, code: Code, lookup: str) -> None:
+        """Like `emit`, for the result of a lookup, which must be made even if anything passes."""
+        self.emit(code, code.variable(lookup))
+
     def emit_alone(self, code: Code, value: str) -> None:
         """Like `emit`, with dimension names bound afresh."""
         with code.scope(self.names):
@@ -95,8 +99,12 @@ class Instance(Rule):
     def expression(self, code: Code, value: str) -> str:
         if self.cls is type(None):
             return f"{value} is None"
-        exact = f"type({value}) is {code.constant(self.cls)}"
+        # Quicker than calling `type`, and `isinstance` would believe `__class__` too.
+        exact = f"{value}.__class__ is {code.constant(self.cls)}"
         return f"{exact} or isinstance({value}, {code.constant(self.outline)})"
+
+    def emit_field(self, code: Code, lookup: str) -> None:
+        self.emit(code, lookup)  # Only a subclass is looked up twice.
 
 
 class OneOf(Rule):
@@ -201,9 +209,9 @@ class Constrained(Rule):
                 case Shape():
                     _emit_shape(constraint, code, f"{value}.shape")
                 case DTypes() if issubclass(cls, torch.Tensor):
-                    code.require(f"{value}.dtype in {code.constant(constraint.of_torch())}")
+                    _emit_one_of(constraint.of_torch(), code, f"{value}.dtype")
                 case DTypes() if issubclass(cls, np.ndarray):
-                    code.require(f"{value}.dtype.type in {code.constant(constraint.of_numpy())}")
+                    _emit_one_of(constraint.of_numpy(), code, f"{value}.dtype.type")
                 case Bound(symbol, limit, of_length) if of_length or cls in (int, float):
                     measure = f"len({value})" if of_length else value
                     code.require(f"{measure} {symbol} {code.constant(limit)}")
@@ -211,16 +219,23 @@ class Constrained(Rule):
                     code.require(f"{code.constant(constraint.holds)}({value})")
 
 
+def _emit_one_of(choices: frozenset[object], code: Code, actual: str) -> None:
+    if len(choices) == 1:
+        code.require(f"{actual} is {code.constant(*choices)}")
+    else:
+        code.require(f"{actual} in {code.constant(choices)}")
+
+
 def _emit_shape(shape: Shape, code: Code, actual: str) -> None:
     if all(isinstance(dim, int) for dim in shape.dims):
         code.require(f"{actual} == {code.constant(shape.dims)}")
         return
-    sizes = [code.variable() for _ in shape.dims]
-    targets = (
-        f"*{size}" if dim is ... else size for dim, size in zip(shape.dims, sizes, strict=True)
-    )
-    code.line(f"[{', '.join(targets)}] = {actual}")
-    for dim, size in zip(shape.dims, sizes, strict=True):
+    sizes = code.variable(actual)
+    variadic = ... in shape.dims
+    code.require(f"len({sizes}) {'>=' if variadic else '=='} {shape.least_rank}")
+    for at, dim in enumerate(shape.dims):
+        from_end = ... in shape.dims[:at]
+        size = f"{sizes}[{at - len(shape.dims) if from_end else at}]"
         if isinstance(dim, int):
             code.require(f"{size} == {code.constant(dim)}")
         elif isinstance(dim, str) and code.sizes:

@@ -10,11 +10,11 @@ import sys
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from types import FrameType
-from typing import Any, ForwardRef, TypeAlias, get_origin
+from typing import Any, ForwardRef, TypeAlias
 
 from typing_extensions import Format, get_annotations
 
-from typedpipes.hints.syntax import Hint, walk
+from typedpipes.hints.syntax import Hint, origin_of, walk
 
 Namespace: TypeAlias = Mapping[str, Any]
 
@@ -65,10 +65,11 @@ def remember_scope(owner: object, localns: Namespace | None) -> None:
         seen.add(id(current))
         kept: dict[str, Any] = {}
         for part in _mentions(list(raw_annotations(current).values()), localns, kept):
-            if is_local_record(cls := get_origin(part) or part):
+            if is_local_record(cls := origin_of(part) or part):
                 pending.append(cls)
-        if is_local_record(current):
+        if isinstance(current, type) and "<locals>" in current.__qualname__:
             pending += filter(is_local_record, current.__mro__)
+            pending += filter(inspect.isfunction, vars(current).values())
         if kept:
             earlier = vars(current).get(_REMEMBERED, {})
             setattr(current, _REMEMBERED, kept | earlier)
@@ -77,7 +78,7 @@ def remember_scope(owner: object, localns: Namespace | None) -> None:
 def remember_running_scopes(hint: Hint) -> None:
     """Have the local records in `hint` remember their scopes, while those still exist."""
     for part in walk(hint):
-        if is_local_record(cls := get_origin(part) or part):
+        if is_local_record(cls := origin_of(part) or part):
             remember_scope(cls, _running_locals(cls))
 
 
@@ -125,7 +126,7 @@ def _mentions(hint: Hint, localns: Namespace, kept: dict[str, Any]) -> Iterator[
         for name in re.findall(r"(?<![.\w])\w+", reference_text(part) or ""):
             if name in localns and name not in kept:
                 kept[name] = value = localns[name]
-                if isinstance(value, type) or get_origin(value):
+                if isinstance(value, type) or origin_of(value):
                     yield from _mentions(value, localns, kept)
 
 

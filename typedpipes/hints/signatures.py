@@ -5,7 +5,7 @@ import inspect
 import sys
 import typing
 from collections import abc
-from typing import Any, Concatenate, NamedTuple, get_args, get_origin
+from typing import Any, Concatenate, NamedTuple, get_args
 
 import torch
 from typing_extensions import Format
@@ -16,7 +16,7 @@ from typedpipes.hints.generics import Typed, type_of
 from typedpipes.hints.records import record_kind
 from typedpipes.hints.resolution import annotations_of
 from typedpipes.hints.scopes import annotated_object
-from typedpipes.hints.syntax import Hint, subscript, substitute, variables_in
+from typedpipes.hints.syntax import Hint, origin_of, subscript, substitute, variables_in
 
 # From 3.14 `inspect.signature` evaluates annotations, and fails on a name that is not defined.
 _UNEVALUATED: dict[str, Any] = (
@@ -72,7 +72,7 @@ def signature_of_hint(hint: Hint) -> CallSignature:
     if isinstance(parameters, list):
         layout = tuple_layout(subscript(tuple, parameters))
         return CallSignature(layout.head, returns, layout.rest, len(layout.head))
-    leading = get_args(parameters)[:-1] if get_origin(parameters) is Concatenate else ()
+    leading = get_args(parameters)[:-1] if origin_of(parameters) is Concatenate else ()
     return CallSignature(leading, returns, required=len(leading))
 
 

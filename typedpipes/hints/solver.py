@@ -3,7 +3,7 @@
 import types
 from collections import abc, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple, get_args, get_origin
+from typing import Any, NamedTuple, TypeVar, TypeVarTuple, get_args
 
 from typedpipes.hints.ancestry import class_of, is_subclass
 from typedpipes.hints.forms import (
@@ -18,7 +18,7 @@ from typedpipes.hints.forms import (
 from typedpipes.hints.generics import Typed, layout_of, type_arguments, type_of
 from typedpipes.hints.signatures import CallSignature, signature_of, signature_of_hint
 from typedpipes.hints.subtyping import issubtype
-from typedpipes.hints.syntax import Hint, subscript, substitute, unpacked, variables_in
+from typedpipes.hints.syntax import Hint, origin_of, subscript, substitute, unpacked, variables_in
 
 
 class Solution(NamedTuple):
@@ -51,9 +51,7 @@ def solve(
         pattern = _member_for(hint, value)
         if class_of(pattern) is abc.Callable:
             calls.append((pattern, signature_of(value)))
-        elif get_origin(pattern) in TYPE_FORM or (
-            get_origin(pattern) is type and get_origin(value) is not None
-        ):
+        elif _takes_as_hint(pattern, value):
             solver.supply(get_args(pattern)[0], value)
         else:
             solver.supply(pattern, type_of(value))
@@ -72,10 +70,14 @@ def _member_for(hint: Hint, value: object) -> Hint:
         return hint
     if value is None and types.NoneType in members:
         return None
-    chosen = _choose(members, type_of(value))
-    if chosen is None:
-        return next((member for member in members if get_origin(member) in TYPE_FORM), hint)
-    return chosen
+    forms = (member for member in members if _takes_as_hint(member, value))
+    return _choose(members, type_of(value)) or next(forms, hint)
+
+
+def _takes_as_hint(pattern: Hint, value: object) -> bool:
+    """Whether the argument is itself the hint; `list[int]` is as good as a class for `type[T]`."""
+    origin = origin_of(pattern)
+    return origin in TYPE_FORM or (origin is type and origin_of(value) is not None)
 
 
 def _choose(members: list[Hint], actual: Hint) -> Hint | None:
@@ -115,7 +117,7 @@ class _Solver:
             return
         pattern = unwrap(pattern)[0]
         if isinstance(pattern, TypeVar | TypeVarTuple):
-            self._supplied[pattern].append(bool if get_origin(actual) in GUARDS else actual)
+            self._supplied[pattern].append(bool if origin_of(actual) in GUARDS else actual)
             return
         patterns = [unwrap(member)[0] for member in union_members(pattern)]
         for member in union_members(actual):
@@ -123,14 +125,14 @@ class _Solver:
                 self._give_up(pattern)
             elif len(patterns) == 1:
                 self._supply_parts(pattern, member)
-            elif get_origin(member) in GUARDS and (guards := _guards_in(patterns)):
+            elif origin_of(member) in GUARDS and (guards := _guards_in(patterns)):
                 self._supply_parts(guards[0], member)
             else:
                 self.supply(_choose(patterns, member), member)
 
     def _supply_parts(self, pattern: Hint, actual: Hint) -> None:
-        if get_origin(pattern) in GUARDS:
-            if get_origin(actual) in GUARDS:
+        if origin_of(pattern) in GUARDS:
+            if origin_of(actual) in GUARDS:
                 self.supply(get_args(pattern)[0], get_args(actual)[0])
         elif class_of(pattern) is abc.Callable:
             self.call(pattern, signature_of(Typed(actual)))
@@ -175,7 +177,7 @@ class _Solver:
 
 
 def _guards_in(patterns: list[Hint]) -> list[Hint]:
-    return [pattern for pattern in patterns if get_origin(pattern) in GUARDS]
+    return [pattern for pattern in patterns if origin_of(pattern) in GUARDS]
 
 
 def _erased(hint: Hint) -> Hint:

@@ -134,10 +134,8 @@ class Subtyping:
     def _class_fits(self, a: type, b: type) -> bool:
         if a is IO and b in (abc.Iterable, abc.Iterator):
             return self._gradual
-        if not self._gradual and b is abc.Hashable and a.__module__ != "builtins":
+        if b is abc.Hashable and (a is object or not self._gradual):
             return a is b  # A subclass may set `__hash__` to None.
-        if not self._gradual and b is abc.Hashable and a is object:
-            return False
         candidates = (a,) if self._gradual else admitted_classes(a)
         return all(any(is_subclass(c, base) for base in admitted_classes(b)) for c in candidates)
 
@@ -190,8 +188,8 @@ class Subtyping:
 
     def _implements(self, a: Form, protocol: Form) -> bool:
         data, _ = protocol_members(protocol.bare)
-        attributes = attribute_hints(a.origin if a.bare is None else a.bare)
-        return self.methods_fit(a.origin if a.bare is None else a.bare, protocol.bare) and all(
+        attributes = attribute_hints(a.bare)
+        return self.methods_fit(a.bare, protocol.bare) and all(
             self.fits(attributes[name], hint) if name in attributes else hasattr(a.origin, name)
             for name, hint in data.items()
         )
@@ -299,6 +297,6 @@ def _enumerated(form: Form) -> Form:
     cls = form.origin
     if cls is bool:
         return form._replace(origin=Literal, args=(True, False))
-    if isinstance(cls, enum.EnumType) and not issubclass(cls, enum.Flag) and len(cls):
-        return form._replace(origin=Literal, args=tuple(cls))
+    if cls is not Literal and issubclass(cls, enum.Enum) and not issubclass(cls, enum.Flag):
+        return form._replace(origin=Literal, args=tuple(cls)) if len(cls) else form
     return form

@@ -4,7 +4,7 @@ import functools
 import operator
 import types
 import typing
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import (
     Annotated,
     Any,
@@ -14,7 +14,6 @@ from typing import (
     TypeVar,
     TypeVarTuple,
     get_args,
-    get_origin,
 )
 
 import typing_extensions
@@ -35,6 +34,11 @@ UNION = (typing.Union, types.UnionType)
 VARIABLES = (TypeVar, ParamSpec, TypeVarTuple)
 
 
+def origin_of(hint: Hint) -> Any:
+    """`typing.get_origin`, whose overloads mislead a type checker when the hint is `Any`."""
+    return typing.get_origin(hint)
+
+
 class Recursion:
     """The place where an alias such as `Json = int | list["Json"]` names itself."""
 
@@ -50,7 +54,7 @@ def children(hint: Hint) -> tuple[Hint, ...]:
     """The hints directly inside `hint`. A `Callable`'s parameter list is one child."""
     if isinstance(hint, list | tuple):
         return tuple(hint)
-    origin = get_origin(hint)
+    origin = origin_of(hint)
     if origin is Annotated:
         return (hint.__origin__,)
     return () if origin in LITERAL else get_args(hint)
@@ -71,7 +75,7 @@ def map_children(hint: Hint, change: Callable[[Hint], Hint]) -> Hint:
         return hint
     if isinstance(hint, list | tuple):
         return type(hint)(spliced(new))
-    origin = get_origin(hint)
+    origin = origin_of(hint)
     if origin is Annotated:
         return annotate(new[0], hint.__metadata__)
     if origin in UNION:
@@ -108,7 +112,7 @@ def unpacked(hint: Hint) -> Hint | None:
     """The `X` of `*X` or `Unpack[X]`, or None for any other hint."""
     if _is_starred(hint):
         return subscript(tuple, get_args(hint))
-    return get_args(hint)[0] if get_origin(hint) in UNPACK else None
+    return get_args(hint)[0] if origin_of(hint) in UNPACK else None
 
 
 def spliced(args: Iterable[Hint]) -> list[Hint]:
@@ -116,7 +120,7 @@ def spliced(args: Iterable[Hint]) -> list[Hint]:
     flat: list[Hint] = []
     for arg in args:
         inner = unpacked(arg)
-        fixed = get_origin(inner) is tuple and ... not in get_args(inner)
+        fixed = origin_of(inner) is tuple and ... not in get_args(inner)
         flat += spliced(get_args(inner)) if fixed else [arg]
     return flat
 
@@ -141,7 +145,7 @@ def substitute(hint: Hint, bindings: Mapping[Any, Hint]) -> Hint:
         return bindings.get(hint, tuple[Any, ...])
     if isinstance(hint, ParamSpec):
         return bindings.get(hint, ...)
-    if get_origin(hint) is Concatenate:
+    if origin_of(hint) is Concatenate:
         return ...
     if hint is typing.Self:
         return bindings.get(hint, hint)
@@ -179,7 +183,7 @@ class Keyed:
         return isinstance(other, Keyed) and self._key == other._key
 
 
-def _key(hint: Hint, within: tuple[Recursion, ...]) -> Hashable:
+def _key(hint: Hint, within: tuple[Recursion, ...]) -> object:
     if isinstance(hint, Recursion):
         if hint in within:
             return within.index(hint)
@@ -187,7 +191,7 @@ def _key(hint: Hint, within: tuple[Recursion, ...]) -> Hashable:
     if isinstance(hint, list | tuple):
         return tuple(_key(item, within) for item in hint)
     if args := get_args(hint):
-        return get_origin(hint), _is_starred(hint), _key(args, within)
+        return origin_of(hint), _is_starred(hint), _key(args, within)
     try:
         hash(hint)
     except TypeError:
