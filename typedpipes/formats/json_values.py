@@ -1,10 +1,143 @@
 """JSON text to values of a declared type."""
 
-from collections.abc import Callable
+import dataclasses
+import json
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from typing import IO, Any, Literal
+
+import msgspec
+
+from typedpipes.formats.json_conversion import Misfit, Planner, WrittenFloat, given_fields
+from typedpipes.formats.text import text_lines
+from typedpipes.formats.text_blocks import Blocks, convert_blocks
+from typedpipes.hints import Hint, compile_check, mismatch, record_kind
+from typedpipes.hints.display import short_repr
+from typedpipes.hints.forms import Form
+from typedpipes.hints.records import extra_items
+from typedpipes.hints.syntax import memoized
+
+_REFUSALS = (msgspec.DecodeError, UnicodeError, RecursionError)
 
 
-def json_decoder(hint: object) -> Callable[[bytes | str], object]:
-    """Return a function that reads one JSON document as a value of type `hint`."""
-    import msgspec
+class JsonReader:
+    """Reads JSON as values of one type.
 
-    return msgspec.json.Decoder(hint).decode
+    msgspec goes first, straight to that type where it reads hints as we do. What it refuses is read
+    again the slow way, which knows Python's `NaN` and `Infinity`, and explains what is wrong.
+    """
+
+    def __init__(self, hint: Hint) -> None:
+        planner = Planner()
+        self._hint = hint
+        self._convert = planner.plan(hint)
+        self._fits = compile_check(hint)
+        self._is_constrained = any(form.metadata for form in planner.forms)
+        self._float = WrittenFloat if any(f.origin is Decimal for f in planner.forms) else None
+        self._plain = msgspec.json.Decoder(float_hook=self._float).decode
+        self._typed: Callable[[bytes | str], object] | None = None
+        if all(map(_is_native, planner.forms)):
+            with suppress(TypeError, NameError):  # Such as a union of two kinds of object.
+                self._typed = msgspec.json.Decoder(hint).decode
+
+    def read(self, document: bytes | str) -> object:
+        """Return the value in `document`."""
+        if self._typed:
+            try:
+                value = self._typed(document)
+            except _REFUSALS:
+                pass
+            else:
+                if not self._is_constrained or self._fits(value):
+                    return value
+        try:
+            try:
+                value = self._plain(document)
+            except _REFUSALS:
+                text = document if isinstance(document, str) else document.decode()
+                value = json.loads(text.removeprefix("\ufeff"), parse_float=self._float)
+            return self.from_plain(value)
+        except RecursionError:
+            raise ValueError(
+                "The JSON is nested too deeply for Python's recursion limit of "
+                f"{sys.getrecursionlimit()}"
+            ) from None
+
+    def read_all(self, documents: Sequence[str]) -> list[object] | None:
+        """Read many documents quickly. If this raises or returns None, `read` each of them."""
+        if self._typed is None:
+            return list(map(self.from_plain, map(self._plain, documents)))
+        values = list(map(self._typed, documents))
+        return None if self._is_constrained and not all(map(self._fits, values)) else values
+
+    def from_plain(self, value: object) -> object:
+        """Convert and check a value that is already parsed."""
+        try:
+            value = self._convert(value)
+        except Misfit as misfit:
+            raise misfit.error_for(self._hint) from None
+        if not self._fits(value):
+            raise mismatch(value, self._hint)
+        return value
+
+
+json_reader = memoized(JsonReader)
+"""Return the shared `JsonReader` for a hint."""
+
+
+def json_decoder(hint: Hint) -> Callable[[bytes | str], object]:
+    """Return a function that reads one JSON document as a validated value of type `hint`.
+
+    >>> json_decoder(tuple[date, float])(b'["2024-01-31", 2]')
+    (datetime.date(2024, 1, 31), 2.0)
+
+    Keys that a record does not declare are left out. A value of the wrong type raises
+    `ValidationError`, and text that is not JSON raises `json.JSONDecodeError`.
+    """
+    return json_reader(hint).read
+
+
+def read_json_lines(
+    stream: IO[Any], hint: Hint, skip_lines: int, encoding: str, errors: str
+) -> Blocks[object]:
+    """Yield the value on each line that is not blank."""
+    reader = json_reader(hint)
+
+    def read_line(line: str) -> list[object]:
+        try:
+            return [reader.read(line)] if line.strip() else []
+        except json.JSONDecodeError as error:
+            raise _bad_line(line, error) from None
+
+    lines = text_lines(stream, skip_lines, True, encoding, errors)
+    return convert_blocks(lines, reader.read_all, read_line)
+
+
+def _bad_line(line: str, error: json.JSONDecodeError) -> ValueError:
+    if line.strip() in ("[", "{") or line.rstrip().endswith("},"):
+        advice = "If the whole file is one JSON document, use parse_json_files."
+    elif line.lstrip().startswith(("{", "[")):
+        advice = "Repair it, or pass on_error='skip'."
+    else:
+        advice = "If it stands above the data, pass skip_lines=."
+    return ValueError(
+        f"The line {short_repr(line)} is not JSON: {error.msg.removesuffix(' at')} "
+        f"at column {error.colno}. {advice}"
+    )
+
+
+def _is_native(form: Form) -> bool:
+    """Whether msgspec gives what `Planner` does for this form, or else refuses."""
+    cls = form.origin
+    match record_kind(form.bare):
+        case "typeddict":
+            return extra_items(form.bare) is object
+        case "dataclass":  # msgspec sets the attributes itself.
+            takes_all = len(given_fields(form.bare)) == len(dataclasses.fields(cls))
+            return takes_all and cls.__dataclass_params__.init
+    simple = (Any, Literal, bool, int, float, str, date, datetime, list, tuple, dict)
+    return cls in simple or issubclass(cls, Enum)

@@ -1,0 +1,121 @@
+"""Finding a table's separator and header, and the column of each declared field."""
+
+import re
+import reprlib
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from typedpipes.formats.csv_rows import Dialect, Row, row_reader
+
+SEARCHED_LINES = 100
+"""How far down a file its header may be."""
+
+_DELIMITERS = ",;\t|"
+_SPACING = re.compile(r"[\s_-]+")
+_SHORT = reprlib.Repr()
+_SHORT.maxlist, _SHORT.maxstring = 30, 80
+
+
+class Header(NamedTuple):
+    """How many lines stand above the header, and how to split it and the rows below."""
+
+    lines_above: int
+    dialect: Dialect
+
+
+def refuse_other_delimiter(lines: Sequence[str], dialect: Dialect) -> None:
+    """Raise if no delimiter was chosen, and the first `lines` plainly don't use commas."""
+    lines = [line for line in lines if line.strip()][:5]
+    if not lines or _is_chosen(dialect) or len(_first_row(lines, dialect)) > 1:
+        return
+    for delimiter in _DELIMITERS[1:]:
+        rows = row_reader(lines, {**dialect, "delimiter": delimiter, "strict": False})
+        widths = set(map(len, rows))
+        if min(widths) > 1 or lines[0].strip() == f"sep={delimiter}":
+            also = " and skip_lines=1" if lines[0].startswith("sep=") else ""
+            raise ValueError(
+                f"The first row, {_SHORT.repr(lines[0].strip())}, is separated by {delimiter!r}. "
+                f"Pass delimiter={delimiter!r}{also}, or delimiter=',' if it is a single column."
+            )
+
+
+def find_header(
+    lines: Sequence[str], names: Collection[str], required: Collection[str], dialect: Dialect
+) -> Header:
+    """Choose the line and the delimiter that show the most of `names`; of equals, the first."""
+    wanted = set(map(_loosely, names))
+    dialects = [dialect]
+    if not _is_chosen(dialect):
+        dialects = [{**dialect, "delimiter": delimiter} for delimiter in _DELIMITERS]
+    best, most = Header(0, dialect), 0
+    for index in range(len(lines)):
+        for candidate in dialects:
+            row = _first_row(lines[index:], candidate)
+            found = len(wanted.intersection(map(_loosely, row)))
+            # A single name may as well be a value in the data, below a header that lacks it.
+            if found > most and (found > 1 or not _has_full_row(lines[:index], candidate, row)):
+                best, most = Header(index, _with_spacing(candidate, row)), found
+        if most >= min(len(wanted), max(len(required), 2)):
+            break
+    return best
+
+
+def find_columns(header: Row, names: Collection[str], required: Collection[str]) -> dict[str, int]:
+    """Return the index of each of `names` in `header`: spelled exactly, or else loosely."""
+    exact, loose = defaultdict(list), defaultdict(list)
+    for index, cell in enumerate(header):
+        exact[cell].append(index)
+        if cell not in names:
+            loose[_loosely(cell)].append(index)
+    columns = {}
+    for name in names:
+        indices = exact.get(name) or loose.pop(_loosely(name), [])
+        if len(indices) > 1:
+            raise repeated_name(name, indices)
+        if indices:
+            columns[name] = indices[0]
+    missing = [name for name in (required if columns else names) if name not in columns]
+    if missing:
+        raise ValueError(
+            f"The header has no column for {_SHORT.repr(missing)}; it has {_SHORT.repr(header)}. "
+            "Rename the fields or make them optional. For a CSV file with no header, pass "
+            "fieldnames=; for one with an unusual separator, delimiter=."
+        )
+    return columns
+
+
+def repeated_name(name: str, indices: Sequence[int]) -> ValueError:
+    """Return the error for a header in which `name` stands for several columns."""
+    return ValueError(
+        f"The header repeats the name {_SHORT.repr(name)}, in columns {indices[0] + 1} and "
+        f"{indices[1] + 1}. If this line is a title, pass skip_lines=; to name the columns "
+        "yourself, pass fieldnames= too."
+    )
+
+
+def _is_chosen(dialect: Dialect) -> bool:
+    return "delimiter" in dialect or "dialect" in dialect
+
+
+def _first_row(lines: Sequence[str], dialect: Dialect) -> Row:
+    try:
+        return [str(cell) for cell in next(row_reader(lines, {**dialect, "strict": False}))]
+    except Exception:
+        return []  # If this line turns out to matter, reading it as a row gives the error.
+
+
+def _has_full_row(lines: Sequence[str], dialect: Dialect, header: Row) -> bool:
+    rows = (_first_row([line], dialect) for line in lines)
+    return any(len(row) == len(header) and all(map(str.strip, row)) for row in rows)
+
+
+def _with_spacing(dialect: Dialect, header: Row) -> Dialect:
+    spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
+    return {"skipinitialspace": True, **dialect} if spaced else dialect
+
+
+def _loosely(name: str) -> str:
+    # Quotes that follow a space are still there, until `skipinitialspace` is settled.
+    return _SPACING.sub("", unicodedata.normalize("NFKC", name)).strip('"').casefold()

@@ -1,0 +1,183 @@
+"""CSV files as rows, as dicts of text, and as typed records."""
+
+import csv
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from operator import itemgetter
+from typing import IO, Any, NamedTuple
+
+from typedpipes.formats import csv_header
+from typedpipes.formats.cells import Cells, Spelling
+from typedpipes.formats.csv_rows import Dialect, Row, peek, split_rows
+from typedpipes.formats.table_records import Schema, dict_maker
+from typedpipes.formats.text import Text
+from typedpipes.formats.text_blocks import Block, Blocks, Fault, convert_blocks
+
+
+@dataclass(frozen=True)
+class CsvFormat:
+    """How a CSV file is written."""
+
+    skip_lines: int = 0
+    encoding: str = "utf-8"
+    errors: str = "strict"
+    dialect: Dialect = field(default_factory=dict)
+    fieldnames: Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        csv.reader([], **self.dialect)  # Refuse a wrong argument now, not at the first row.
+
+
+class _Table(NamedTuple):
+    header: Row
+    header_line: int
+    """0 if the names were given, not read."""
+    rows: Blocks[Row]
+
+
+def read_rows(stream: IO[Any], csv_format: CsvFormat) -> Blocks[Row]:
+    """Yield every row as it is written, whatever its length."""
+    text = Text(stream, csv_format.encoding, csv_format.errors)
+    head, lines = peek(text.lines(csv_format.skip_lines), csv_header.SEARCHED_LINES)
+    if not text.damaged:  # Otherwise the encoding is the first thing to put right.
+        csv_header.refuse_other_delimiter(head, csv_format.dialect)
+    return split_rows(text, lines, csv_format.dialect)
+
+
+def read_dicts(stream: IO[Any], csv_format: CsvFormat, rest: Mapping[str, Any]) -> Blocks[object]:
+    """Yield the rows as dicts of text.
+
+    A row of the wrong length is a fault, unless `rest` has `csv.DictReader`'s `restkey` for a
+    long one or its `restval` for a short one.
+    """
+    table = _split_off_header(read_rows(stream, csv_format), csv_format.fieldnames)
+    if not isinstance(table, _Table):
+        yield from table
+        return
+    header, width = table.header, len(table.header)
+    try:
+        csv_header.find_columns(header, dict.fromkeys(header), required=())
+    except ValueError as error:
+        yield Fault(table.header_line or 1, error)
+        return
+    make_dicts = dict_maker(header)
+
+    def at_once(rows: Sequence[Row]) -> Sequence[object] | None:
+        return make_dicts(rows) if _all_fit(rows, table) else None
+
+    def singly(row: Row) -> Sequence[object]:
+        if len(row) > width and "restkey" in rest:
+            return [make_dicts([row[:width]])[0] | {rest["restkey"]: row[width:]}]
+        if 0 < len(row) < width and "restval" in rest:
+            row = row + [rest["restval"]] * (width - len(row))
+        return make_dicts(_fitted(row, table, keep_empty=True))
+
+    yield from convert_blocks(table.rows, at_once, singly)
+
+
+def read_records(
+    stream: IO[Any], csv_format: CsvFormat, schema: Schema, spelling: Spelling
+) -> Blocks[object]:
+    """Yield the rows as validated records, wherever the header is and however it is separated."""
+    table = _find_table(stream, csv_format, schema.hints, schema.required)
+    if not isinstance(table, _Table):
+        yield from table
+        return
+    try:
+        indices = csv_header.find_columns(table.header, schema.hints, schema.required)
+        schema.refuse_extra(
+            name for i, name in enumerate(table.header) if name and i not in indices.values()
+        )
+    except ValueError as error:
+        yield Fault(table.header_line or 1, error)
+        return
+    columns = [(i, Cells(schema, name, i, spelling)) for name, i in indices.items()]
+    make_records = schema.record_maker(list(indices), all(cells.is_exact for _, cells in columns))
+    # A row of bare separators is a spreadsheet's blank row, unless it is a valid record of Nones.
+    keep_empty = len(table.header) == 1 or all(cells.allows_none for _, cells in columns)
+
+    def at_once(rows: Sequence[Row]) -> Sequence[Row] | None:
+        if not _all_fit(rows, table):
+            return None
+        return rows if keep_empty or all(map(str.strip, map(itemgetter(0), rows))) else None
+
+    def convert(rows: Sequence[Row]) -> Sequence[object]:
+        texts = list(zip(*rows, strict=True))
+        return make_records([cells.read_all(texts[index]) for index, cells in columns])
+
+    fitted = convert_blocks(table.rows, at_once, lambda row: _fitted(row, table, keep_empty))
+    yield from convert_blocks(fitted, convert, lambda row: convert([row]))
+
+
+def _find_table(
+    stream: IO[Any], csv_format: CsvFormat, names: Collection[str], required: Collection[str]
+) -> _Table | list[Fault]:
+    text = Text(stream, csv_format.encoding, csv_format.errors)
+    head, lines = peek(text.lines(csv_format.skip_lines), csv_header.SEARCHED_LINES)
+    dialect = csv_format.dialect
+    if dialect.get("quoting", csv.QUOTE_NONE) != csv.QUOTE_NONE:
+        dialect = {**dialect, "quoting": csv.QUOTE_MINIMAL}  # Fields, not quotes, give the types.
+    if csv_format.fieldnames is None:
+        lines_above, dialect = csv_header.find_header(head, names, required, dialect)
+        lines = _from_line(lines, csv_format.skip_lines + lines_above + 1)
+    else:
+        csv_header.refuse_other_delimiter(head, dialect)
+    return _split_off_header(split_rows(text, lines, dialect), csv_format.fieldnames)
+
+
+def _from_line(blocks: Iterator[Block[str]], first: int) -> Iterator[Block[str]]:
+    for positions, lines in blocks:
+        above = max(first - positions[0], 0)
+        if above < len(lines):
+            yield Block(positions[above:], lines[above:])
+
+
+def _split_off_header(blocks: Blocks[Row], given: Sequence[str] | None) -> _Table | list[Fault]:
+    """Return the table, or else all that the file yields: nothing, or the fault in its header."""
+    if given is not None:
+        return _Table(list(given), 0, blocks)
+    for block in blocks:
+        if isinstance(block, Fault):
+            return [block]
+        for index, row in enumerate(block.records):
+            if not _is_blank(row):
+                below = Block(block.positions[index + 1 :], block.records[index + 1 :])
+                return _Table(row, block.positions[index], chain([below], blocks))
+    return []
+
+
+def _is_blank(row: Row) -> bool:
+    return not any(str(cell).strip() for cell in row)
+
+
+def _repeats_header(rows: Sequence[Row], table: _Table) -> bool:
+    # In a single column, the header's word may as well be a value.
+    return bool(table.header_line) and len(table.header) > 1 and table.header in rows
+
+
+def _all_fit(rows: Sequence[Row], table: _Table) -> bool:
+    return set(map(len, rows)) == {len(table.header)} and not _repeats_header(rows, table)
+
+
+def _fitted(row: Row, table: _Table, keep_empty: bool) -> list[Row]:
+    """Return `row` with one cell for each column, or no row if it is blank."""
+    width = len(table.header)
+    if _is_blank(row) and not (keep_empty and len(row) == width):
+        return []
+    if _repeats_header([row], table):
+        raise ValueError(
+            f"This row repeats the header on line {table.header_line}, as when files are joined. "
+            "Remove it, or pass on_error='skip'."
+        )
+    if _is_blank(row[width:]) and _is_blank(table.header[len(row) :]):  # Trailing separators.
+        return [row[:width] + [""] * (width - len(row))]
+    if table.header_line:
+        names = f"the header on line {table.header_line} has {width}"
+    else:
+        names = f"fieldnames= has {width}"
+    raise ValueError(
+        f"This row has {len(row)} {'cell' if len(row) == 1 else 'cells'}, but {names}. Put quotes "
+        "around a cell that holds the separator; if there is a title above the header, pass "
+        "skip_lines=; for another separator, delimiter=."
+    )
