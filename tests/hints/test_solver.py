@@ -136,6 +136,7 @@ def test_substitute(hint, result):
         (str, (), str),
         (int, (), int),
         (max, (), Any),
+        (Typed(Literal[None]), (), Any),
     ],
 )
 def test_signature_of(fn, parameters, returns):

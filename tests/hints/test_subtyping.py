@@ -129,6 +129,7 @@ STRICTLY_NARROWER = [
     (io.BufferedReader, BinaryIO),
     (io.StringIO, IO[str]),
     (IO[bytes], abc.Iterable[bytes]),
+    (IO[bytes], abc.Iterator),
     (Annotated[int, Gt(0)], int),
     (Annotated[int, Gt(0)], Annotated[int, Ge(0)]),
     (Annotated[str, Len(2, 3)], Annotated[str, MinLen(1)]),

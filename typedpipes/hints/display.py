@@ -85,7 +85,7 @@ def describe(value: object) -> str:
     name, text = type(value).__name__, short_repr(value)
     if isinstance(value, np.generic):
         return f"numpy.{name} {text.removeprefix(f'np.{name}(').removesuffix(')')}"
-    if value is None or text.startswith((name, f"<{name}")):
+    if value is None or text.startswith((name, "<")):
         return text
     if isinstance(value, list | tuple | dict | set | str | bytes) and "..." in text:
         return f"{name} of length {len(value)}: {text}"

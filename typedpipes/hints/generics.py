@@ -154,7 +154,10 @@ def _iterated(ancestors: list[Hint]) -> Hint:
     for method in ("__next__", "__iter__"):
         for ancestor in ancestors:
             if function := vars(class_of(ancestor)).get(method):
-                returns = annotations_of(function).get("return", Any)
+                try:
+                    returns = annotations_of(function, strict=True).get("return", Any)
+                except NameError:
+                    return Any  # No warning: the user asked about the class, not its methods.
                 returns = substitute(returns, bindings_of(ancestor))
                 if method == "__next__":
                     return returns

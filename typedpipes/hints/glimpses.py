@@ -25,7 +25,7 @@ _MAX_TEXT = 160
 _MAX_STRING = 60
 _MAX_ITEMS = 6
 _CHEAP = (
-    *(types.NoneType, numbers.Number, range, os.PathLike, uuid.UUID),
+    *(types.NoneType, types.GenericAlias, numbers.Number, range, os.PathLike, uuid.UUID),
     *(datetime.date, datetime.time, datetime.timedelta),
     *(np.generic, np.dtype, torch.dtype, torch.device),
 )
@@ -56,8 +56,10 @@ def _glimpse(value: Any, depth: int) -> str:
         return f"{name} of {_array_facts(value)}"
     if isinstance(value, enum.Enum):
         return f"{name}.{value.name}"
-    if isinstance(value, type | types.FunctionType | types.MethodType | types.BuiltinFunctionType):
-        return f"<{name} {value.__qualname__}>"
+    if isinstance(value, type):
+        return f"<class {value.__name__}>"
+    if isinstance(value, types.FunctionType | types.MethodType | types.BuiltinFunctionType):
+        return f"<function {value.__qualname__}>"
     if isinstance(value, str | bytes | bytearray):
         return repr(value[:_MAX_STRING]) + "..." * (len(value) > _MAX_STRING)
     if isinstance(value, int) and value.bit_length() > 128:

@@ -80,7 +80,7 @@ class _Overlap:
         if _is_interface(a.origin) and _is_interface(b.origin) and not _related(a, b):
             return True
         if not any(is_subclass(a.origin, base) for base in admitted_classes(b.origin)):
-            return bool(b.args) and issubtype(a.bare, b.bare)
+            return issubtype(a.bare, b.bare)
         if b.origin in (np.ndarray, abc.Callable):
             return True
         if is_typeddict(a.origin) and len(b.args) == 2:

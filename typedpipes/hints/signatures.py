@@ -78,8 +78,9 @@ def signature_of_hint(hint: Hint) -> CallSignature:
 
 def method_signature(hint: Hint, name: str) -> CallSignature:
     """The signature of a method, as called on an instance of `hint`."""
-    method = inspect.getattr_static(class_of(hint), name, None)
-    if not inspect.isfunction(method):
+    cls = class_of(hint)
+    method = inspect.getattr_static(cls, name, None)
+    if not (isinstance(cls, type) and inspect.isfunction(method)):
         return CallSignature()
     hints = _as_seen_from(hint, annotated_object(method), annotations_of(method))
     return _read(functools.partial(method, None), hints, hints.get("return", Any))

@@ -188,7 +188,7 @@ class Subtyping:
 
     def _implements(self, a: Form, protocol: Form) -> bool:
         data, _ = protocol_members(protocol.bare)
-        attributes = attribute_hints(a.bare)
+        attributes = attribute_hints(a.bare) if data else {}
         return self.methods_fit(a.bare, protocol.bare) and all(
             self.fits(attributes[name], hint) if name in attributes else hasattr(a.origin, name)
             for name, hint in data.items()
