@@ -1,1 +1,26 @@
 """Typed, runtime-validated DataPipes for PyTorch."""
+
+from typedpipes import iter as iter
+from typedpipes import map as map
+from typedpipes.core.chunk import DataChunk
+from typedpipes.core.contracts import argument_validation, runtime_validation
+from typedpipes.core.levels import runtime_validation_disabled, runtime_validation_enabled
+from typedpipes.core.pipes import IterDataPipe, MapDataPipe
+from typedpipes.core.registry import functional_datapipe
+from typedpipes.hints import Finite, Shape, ValidationError, issubinstance, issubtype
+
+__all__ = [
+    "DataChunk",
+    "Finite",
+    "IterDataPipe",
+    "MapDataPipe",
+    "Shape",
+    "ValidationError",
+    "argument_validation",
+    "functional_datapipe",
+    "issubinstance",
+    "issubtype",
+    "runtime_validation",
+    "runtime_validation_disabled",
+    "runtime_validation_enabled",
+]

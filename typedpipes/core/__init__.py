@@ -1,0 +1,1 @@
+"""The base classes, and the machinery that plans and runs a graph of pipes."""

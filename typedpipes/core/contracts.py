@@ -1,0 +1,139 @@
+"""The decorators with which a library author holds a pipe and its callers to their hints."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, cast, get_origin
+
+from typedpipes.core.edges import check_argument
+from typedpipes.core.element_types import element_type_of, item_type
+from typedpipes.core.levels import Level, current_level
+from typedpipes.core.node import Node
+from typedpipes.core.origin import note_scope, user_frame
+from typedpipes.core.validators import (
+    CheckedArgument,
+    CheckedMapArgument,
+    checked_elements,
+    checked_item,
+)
+from typedpipes.hints import (
+    Hint,
+    annotations_of,
+    format_hint,
+    guarantees,
+    issubtype,
+    substitute,
+    type_arguments,
+    union_members,
+    union_of,
+    unwrap,
+)
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def runtime_validation(method: F) -> F:
+    """Check each element that `__iter__` or `__getitem__` gives against the pipe's element type.
+
+    >>> class Labels(IterDataPipe[int]):
+    ...     @runtime_validation
+    ...     def __iter__(self):
+    ...         yield from [1, "2"]
+    >>> list(Labels())
+    Traceback (most recent call last):
+    typedpipes...ValidationError: Expected an instance as subtype of int...
+    """
+
+    # A debug run checks every stage anyway, and knows more about each element.
+    def __iter__(self: Node) -> object:
+        if current_level() is Level.DECORATED:
+            return checked_elements(self, element_type_of(self), method(self))
+        return method(self)
+
+    def __getitem__(self: Node, index: object) -> object:
+        if current_level() is Level.DECORATED and not isinstance(index, slice):
+            return checked_item(self, element_type_of(self), index, method(self, index))
+        return method(self, index)
+
+    name = getattr(method, "__name__", repr(method))
+    if name not in ("__iter__", "__getitem__"):
+        raise TypeError(
+            f"`runtime_validation` decorates `__iter__` or `__getitem__`, but got {name}; "
+            "for other functions, use `argument_validation`"
+        )
+    wrapper: Any = __iter__ if name == "__iter__" else __getitem__
+    return cast(F, functools.wraps(method)(wrapper))
+
+
+def argument_validation(fn: F) -> F:
+    """Check the annotated arguments of each call.
+
+    >>> @argument_validation
+    ... def total(numbers: IterDataPipe[int]) -> int:
+    ...     return sum(numbers)
+    >>> total(IterableWrapper("abc"))
+    Traceback (most recent call last):
+    TypeError: Expected type of argument 'numbers' of total as a subtype of IterDataPipe[int]...
+
+    A pipe whose type is not fully known is accepted, and its elements are checked as they are
+    read: the function receives a checking pipe in its place.
+    """
+    signature = inspect.signature(fn)
+    frame = user_frame()
+    in_class_body = not frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    note_scope(fn, frame.f_back if in_class_body and frame.f_back else frame)
+
+    @functools.wraps(fn)
+    def checked(*args: object, **kwargs: object) -> object:
+        if current_level() is Level.OFF:
+            return fn(*args, **kwargs)
+        call = signature.bind(*args, **kwargs)
+        _admit_all(fn, call)
+        return fn(*call.args, **call.kwargs)
+
+    return cast(F, checked)
+
+
+def _admit_all(fn: Callable[..., object], call: inspect.BoundArguments) -> None:
+    hints = annotations_of(fn)
+    for name, value in call.arguments.items():
+        if name not in hints:
+            continue
+        admit = functools.partial(_admitted, fn.__qualname__, name, hints[name])
+        kind = call.signature.parameters[name].kind
+        if kind is inspect.Parameter.VAR_POSITIONAL:
+            call.arguments[name] = tuple(map(admit, value))
+        elif kind is inspect.Parameter.VAR_KEYWORD:
+            call.arguments[name] = {key: admit(item) for key, item in value.items()}
+        else:
+            call.arguments[name] = admit(value)
+
+
+def _admitted(callee: str, name: str, hint: Hint, value: Any) -> object:
+    if not isinstance(value, Node):
+        check_argument(callee, name, value, hint)
+        if type(value) in (list, tuple) and value and all(isinstance(v, Node) for v in value):
+            return type(value)(_admitted(callee, name, item_type(hint), pipe) for pipe in value)
+        return value
+    given = element_type_of(value)
+    options = [each for each in union_members(hint) if _is_kind_of(value, each)]
+    wanted = [item_type(each) for each in options if issubtype(given, item_type(each))]
+    if not wanted:
+        raise TypeError(
+            f"Expected type of argument {name!r} of {callee} as a subtype of {format_hint(hint)}, "
+            f"but found {format_hint(value._own_hint())}"  # type: ignore[attr-defined]
+        )
+    element = union_of(wanted)
+    if guarantees(given, element) or guarantees(Any, substitute(element, {})):
+        return value
+    checker: Any = CheckedArgument if value._streams else CheckedMapArgument
+    return checker(value, element)
+
+
+def _is_kind_of(pipe: Node, hint: Hint) -> bool:
+    """Whether the pipe fits the hint, leaving the element type aside."""
+    bare = unwrap(hint)[0]
+    cls = get_origin(bare) or bare
+    if bare is not Any and isinstance(cls, type) and type_arguments(bare, Iterable) is not None:
+        return isinstance(pipe, cls)
+    return issubtype(type(pipe), hint)

@@ -1,0 +1,152 @@
+"""What both kinds of pipe have in common, and how the pipes that one of them reads are found."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from typedpipes.core.traits import USER_WRITTEN, Traits
+from typedpipes.hints import Hint
+
+if TYPE_CHECKING:
+    from typedpipes.core.origin import Origin
+    from typedpipes.core.settings import Shard
+
+# Attributes may hold data as well as pipes. A container with more items than this is searched
+# only when its first item holds a pipe.
+_SMALL = 32
+_DEPTH = 3
+
+WHOLE_ELEMENT: Any = ...
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    """What a stage asks of the elements of one of its sources, or of one column of them."""
+
+    source: Node
+    hint: Hint
+    column: Any = WHOLE_ELEMENT
+
+
+class Node:
+    """A pipe, as the machinery sees it. Built-in ops override the hooks."""
+
+    #: True for an `IterDataPipe`, False for a `MapDataPipe`.
+    _streams: ClassVar[bool]
+    #: The call that made it.
+    _origin: Origin | None = None
+    #: The type given to `reinforce_type`, boxed because None is a type.
+    _reinforced: tuple[Hint] | None = None
+    #: Outside `DataLoader2`: a rank's share to take, or whether to ask the process group for it.
+    _rank_share: Shard | bool | None = None
+    #: While a loader measures its shards: the part of the data that this op would see.
+    _part: Shard | None = None
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits()
+
+    def _element_type(self) -> Hint:
+        """The element type, for an op whose annotations cannot express it."""
+        return NotImplemented
+
+    def _needs(self) -> list[Need] | None:
+        """What it asks of its sources, for an op whose annotations cannot express it."""
+        return None
+
+    def _narrows(self) -> bool:
+        """Whether it takes the user's word that some of its inputs have a narrower type."""
+        return False
+
+    def _searched(self) -> Iterable[object]:
+        """The attributes that may hold its sources."""
+        return attributes_of(self).values()
+
+
+#: Each pipe by its id, with its sources. A source comes before the pipes that read it.
+Graph: TypeAlias = dict[int, tuple[Node, list[Node]]]
+
+
+def attributes_of(holder: object) -> dict[str, object]:
+    """An object's attributes, those in slots too."""
+    state = object.__getstate__(holder)
+    if isinstance(state, tuple):
+        return {**(state[0] or {}), **state[1]}
+    return state if isinstance(state, dict) else {}
+
+
+def is_ours(definition: object) -> bool:
+    """Whether a class or function belongs to this package."""
+    return definition.__module__.partition(".")[0] == "typedpipes"
+
+
+def is_built_in(cls: type[Any]) -> bool:
+    """Whether the class runs our loop, so that its traits hold and a copy of it is harmless."""
+    loop = cls.__iter__ if cls._streams else cls.__getitem__
+    return is_ours(loop) and (
+        is_ours(cls) or not any(hasattr(cls, name) for name in ("__del__", "reset"))
+    )
+
+
+def traits_of(pipe: Node) -> Traits:
+    """The promises that hold for this instance."""
+    if not is_built_in(type(pipe)):
+        return USER_WRITTEN
+    traits = pipe._traits
+    if traits.one_to_one and vars(pipe).get("on_error", "raise") != "raise":
+        return replace(traits, one_to_one=False)
+    return traits
+
+
+def pipes_in(value: object, depth: int = _DEPTH) -> Iterator[Node]:
+    """Find the pipes that `value` is or holds in lists, tuples and dicts."""
+    if isinstance(value, Node):
+        yield value
+    elif depth and isinstance(value, list | tuple | dict):
+        keyed = isinstance(value, dict)
+        for item in value.items() if isinstance(value, dict) else value:
+            found = list(pipes_in(item, depth if keyed else depth - 1))
+            if not found and len(value) > _SMALL:
+                return
+            yield from found
+
+
+def with_pipes_replaced(value: Any, swap: Callable[[Node], object]) -> Any:
+    """Rebuild `value` with `swap(pipe)` in place of each pipe that `pipes_in` finds."""
+    if isinstance(value, Node):
+        return swap(value)
+    if next(pipes_in(value), None) is None:
+        return value
+    if isinstance(value, dict):
+        return dict(with_pipes_replaced(item, swap) for item in value.items())
+    items = [with_pipes_replaced(item, swap) for item in value]
+    return getattr(value, "_make", type(value))(items)
+
+
+def sources_of(pipe: Node) -> list[Node]:
+    """The pipes that `pipe` reads, each once, in the order of its attributes."""
+    found = {
+        id(source): source
+        for value in pipe._searched()
+        if isinstance(value, (Node, list, tuple, dict))
+        for source in pipes_in(value)
+    }
+    return list(found.values())
+
+
+def graph_of(root: Node, stop_at: Callable[[Node], object] = lambda pipe: False) -> Graph:
+    """Collect `root` and everything above it, without recursion and without loops."""
+    graph: Graph = {}
+    sources: dict[int, list[Node]] = {}
+    stack = [(root, False)]
+    while stack:
+        pipe, sources_done = stack.pop()
+        if sources_done:
+            graph[id(pipe)] = pipe, [each for each in sources[id(pipe)] if id(each) in graph]
+        elif id(pipe) not in sources:
+            sources[id(pipe)] = [] if stop_at(pipe) else sources_of(pipe)
+            stack.append((pipe, True))
+            stack.extend([(source, False) for source in reversed(sources[id(pipe)])])
+    return graph

@@ -1,0 +1,224 @@
+"""The two base classes."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, SupportsIndex, TypeVar
+
+from torch.utils.data import Dataset, IterableDataset
+from typing_extensions import TypeForm
+
+from typedpipes.core import pickling
+from typedpipes.core.declarations import declared_type
+from typedpipes.core.dice import mix
+from typedpipes.core.edges import check_edges
+from typedpipes.core.element_types import element_type_of, revise
+from typedpipes.core.metaclass import PipeMeta
+from typedpipes.core.node import Node, graph_of
+from typedpipes.core.origin import label_of, name_of
+from typedpipes.hints import Hint, format_hint, issubtype, require_hint, substitute
+
+if TYPE_CHECKING:
+    from typedpipes_methods import IterMethods as UsersIterMethods
+    from typedpipes_methods import MapMethods as UsersMapMethods
+
+    from typedpipes.core.methods import IterMethods, MapMethods
+
+    class _IterMethods(IterMethods, UsersIterMethods): ...
+
+    class _MapMethods(MapMethods, UsersMapMethods): ...
+
+else:
+    _IterMethods = type("_IterMethods", (), {"__module__": __name__})
+    _MapMethods = type("_MapMethods", (), {"__module__": __name__})
+
+T_co = TypeVar("T_co", covariant=True)
+R = TypeVar("R")
+P = ParamSpec("P")
+
+
+class _ElementType:
+    """The type of the elements: declared on a class, solved on an instance."""
+
+    def __get__(self, pipe: Node | None, cls: type[Node]) -> Hint:
+        if pipe is not None:
+            return element_type_of(pipe)
+        return substitute(declared_type(cls), {}) if hasattr(cls, "_streams") else Any
+
+
+class Pipe(Node, metaclass=PipeMeta):
+    """The methods that `IterDataPipe` and `MapDataPipe` share."""
+
+    element_type = _ElementType()
+
+    def pipe(
+        self, op: Callable[Concatenate[Self, P], R], /, *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        """Apply an op that has no method: `pipe.pipe(Op, 3)` is `Op(pipe, 3)`."""
+        return op(self, *args, **kwargs)
+
+    def reinforce_type(self, expected_type: TypeForm[Any]) -> Self:
+        """Narrow the element type of this one instance, and return it.
+
+        >>> IterableWrapper([1, 2]).reinforce_type(int).element_type
+        <class 'int'>
+        """
+        hint = require_hint(expected_type)
+        if not issubtype(hint, self.element_type):
+            raise TypeError(
+                f"Expected `expected_type` as a subtype of {format_hint(self.element_type)}, "
+                f"but found {format_hint(hint)}; `reinforce_type` can only narrow"
+            )
+        vars(self)["_reinforced"] = (hint,)
+        revise()
+        return self
+
+    def check_types(self) -> Self:
+        """Raise TypeError if a stage can never accept what its source yields. Reads no data."""
+        check_edges(self)
+        return self
+
+    def set_seed(self, seed: int) -> Self:
+        """Seed this op if it is a random one, or else each random op above it."""
+        for number, op in enumerate(self._random_ops("set_seed", "seed")):
+            op.seed = mix(seed, number) if number else seed
+        return self
+
+    def set_shuffle(self, shuffle: bool = True) -> Self:
+        """Switch this op on or off if it is a shuffle, or else each shuffle above it."""
+        for op in self._random_ops("set_shuffle", "enabled"):
+            op.enabled = shuffle
+        return self
+
+    def _random_ops(self, method: str, setting: str) -> list[Any]:
+        def has_setting(op: Node) -> bool:
+            return op._traits.random and setting in vars(op)
+
+        if has_setting(self):
+            return [self]
+        if ops := [op for op, _ in graph_of(self).values() if has_setting(op)]:
+            return ops
+        raise ValueError(f"`{method}` found no shuffle in this pipe; add `.shuffle()` first")
+
+    def __len__(self) -> int:
+        raise TypeError(f"{name_of(self)} does not know its length; see `.set_length()`")
+
+    def __bool__(self) -> bool:
+        # Without this, `if pipe:` would raise for a pipe of unknown length.
+        try:
+            return len(self) > 0
+        except TypeError:
+            return True
+
+    def __repr__(self) -> str:
+        labels = [label_of(pipe) for pipe, _ in graph_of(self).values()]
+        if len(labels) > 4:
+            labels[1:-2] = [f"({len(labels) - 3} more)"]
+        return f"<{format_hint(self._own_hint())}: {' -> '.join(labels)}>"
+
+    def _own_hint(self) -> Hint:
+        base: Any = IterDataPipe if self._streams else MapDataPipe
+        return base[self.element_type]
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        if type(self).__reduce__ is not object.__reduce__:
+            return self.__reduce__()
+        return pickling.loads, (pickling.dumps(self, self),)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        if self._origin:
+            vars(twin)["_origin"] = replace(self._origin, local={})
+        return twin
+
+    if not TYPE_CHECKING:  # A checker that saw this would accept every misspelt method.
+
+        def __getattr__(self, name):
+            raise _no_such_attribute(self, name)
+
+
+def _no_such_attribute(pipe: Pipe, name: str) -> AttributeError:
+    cls = type(pipe)
+    if isinstance(found := getattr(cls, name, None), property):
+        found.__get__(pipe)  # It raised AttributeError itself, and that error is the useful one.
+    message = f"{cls.__name__!r} object has no attribute {name!r}"
+    return _UnknownAttribute(message, cls, name)
+
+
+class _UnknownAttribute(AttributeError):
+    """Looks for the near name only when it is shown, since `hasattr` raises it too."""
+
+    def __str__(self) -> str:
+        import difflib
+
+        if len(self.args) != 3:
+            return super().__str__()
+        message, cls, name = self.args
+        near = difflib.get_close_matches(name, [each for each in dir(cls) if each[0] != "_"], 1)
+        return f"{message}. Did you mean {near[0]!r}?" if near else str(message)
+
+
+_UnknownAttribute.__name__ = _UnknownAttribute.__qualname__ = "AttributeError"
+
+
+class IterDataPipe(Pipe, IterableDataset[T_co], _IterMethods):
+    """A description of a stream of elements. Subclass it and write `__iter__`.
+
+    >>> from collections.abc import Iterator
+    >>> class Squares(IterDataPipe[int]):
+    ...     def __iter__(self) -> Iterator[int]:
+    ...         yield from (n * n for n in range(4))
+    >>> list(Squares().batch(2))
+    [[0, 1], [4, 9]]
+
+    A class that divides its work through `get_worker_info()` says so with the class keyword
+    `splits_itself=True`, or with `splits_itself="ranks"` if it divides it among ranks too.
+    """
+
+    _streams = True
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[T_co]: ...
+
+    def __add__(self, other: Dataset[T_co]) -> IterDataPipe[T_co]:  # type: ignore[override]
+        return self.concat(other)  # type: ignore[arg-type]
+
+
+class MapDataPipe(Pipe, Dataset[T_co], Iterable[T_co], _MapMethods):
+    """A description of elements that are fetched by index. Subclass it and write `__getitem__`.
+
+    >>> class Squares(MapDataPipe[int]):
+    ...     def __getitem__(self, index: int) -> int:
+    ...         return index * index
+    ...     def __len__(self) -> int:
+    ...         return 4
+    >>> Squares().map(str)[3], list(Squares())
+    ('9', [0, 1, 4, 9])
+    """
+
+    _streams = False
+
+    @abstractmethod
+    def __getitem__(self, index: Any) -> T_co: ...
+
+    def _keys(self) -> Sequence[Any]:
+        """The indices that iterating the pipe visits."""
+        return range(len(self))
+
+    def __iter__(self) -> Iterator[T_co]:
+        return iter(Items(self))
+
+
+class Items(IterDataPipe[T_co]):
+    """The run in which a map-style pipe is read, which gives its shuffles their seed."""
+
+    def __init__(self, datapipe: MapDataPipe[T_co]) -> None:
+        self.datapipe = datapipe
+
+    def __iter__(self) -> Iterator[T_co]:
+        source = self.datapipe
+        for key in source._keys():
+            yield source[key]

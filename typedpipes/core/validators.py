@@ -1,0 +1,110 @@
+"""The pipes that check another pipe's elements."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from typing_extensions import TypeForm
+
+from typedpipes.core.arguments import OnError, error_policy
+from typedpipes.core.failures import located
+from typedpipes.core.levels import Level, current_level
+from typedpipes.core.node import Need, Node
+from typedpipes.core.passes import running
+from typedpipes.core.pipes import IterDataPipe, MapDataPipe
+from typedpipes.core.registry import functional_datapipe
+from typedpipes.core.sources import source_text, stated_source
+from typedpipes.core.traits import CONVERTS, Traits
+from typedpipes.core.wrapper import as_pipe
+from typedpipes.hints import Hint, compile_check, compile_loop, mismatch, require_hint
+
+T = TypeVar("T")
+
+
+def checked_item(pipe: Node, hint: Hint, index: object, element: T) -> T:
+    """Return an element of a map-style pipe, which must fit `hint`."""
+    if not compile_check(hint)(element):
+        source = source_text(stated_source(element))
+        raise located(mismatch(element, hint), pipe, index=index, source=source)
+    return element
+
+
+def checked_elements(op: Node, hint: Hint, elements: Iterable[T]) -> Iterator[T]:
+    """Yield the elements that fit `hint`, and fail the pass of `op` for the others."""
+    fail = running(op).fail
+    loop: Callable[..., Iterator[T]] = compile_loop(hint)
+    return loop(elements, lambda element: fail(mismatch(element, hint), element))
+
+
+@functional_datapipe("validate")
+class Validator(IterDataPipe[T]):
+    """Check every element against a type, at any validation level, and narrow to that type.
+
+    >>> list(IterableWrapper([1, "two", 3]).validate(int, on_error="skip"))
+    [1, 3]
+    """
+
+    def __init__(
+        self, datapipe: Iterable[object], hint: TypeForm[T], *, on_error: OnError = "raise"
+    ) -> None:
+        self.datapipe = as_pipe(datapipe)
+        self.hint = require_hint(hint)
+        self.on_error = error_policy(on_error)
+
+    @property
+    def _traits(self) -> Traits:
+        return CONVERTS
+
+    def _element_type(self) -> Hint:
+        return self.hint
+
+    def _needs(self) -> list[Need]:
+        return []
+
+    def __iter__(self) -> Iterator[T]:
+        elements: Iterable[Any] = self.datapipe
+        return checked_elements(self, self.hint, elements)
+
+    def __len__(self) -> int:
+        return len(self.datapipe) if self.on_error == "raise" else super().__len__()
+
+
+@functional_datapipe("validate")
+class MapValidator(MapDataPipe[T]):
+    """Check each element against a type as it is fetched, and narrow to that type.
+
+    >>> SequenceWrapper([1, "two"]).validate(int)[0]
+    1
+    """
+
+    def __init__(self, datapipe: MapDataPipe[object], hint: TypeForm[T]) -> None:
+        self.datapipe = datapipe
+        self.hint = require_hint(hint)
+
+    def _element_type(self) -> Hint:
+        return self.hint
+
+    def _keys(self) -> Sequence[Any]:
+        return self.datapipe._keys()
+
+    def __getitem__(self, index: Any) -> T:
+        element: Any = self.datapipe[index]
+        return checked_item(self, self.hint, index, element)  # type: ignore[no-any-return]
+
+    def __len__(self) -> int:
+        return len(self.datapipe)
+
+
+class CheckedArgument(Validator[T]):
+    """A pipe of unknown type that was passed to `@argument_validation`."""
+
+    def __iter__(self) -> Iterator[T]:
+        unchecked: Iterable[Any] = self.datapipe
+        return iter(unchecked) if running(self).level is Level.OFF else super().__iter__()
+
+
+class CheckedMapArgument(MapValidator[T]):
+    """As `CheckedArgument`, for a map-style pipe."""
+
+    def __getitem__(self, index: Any) -> T:
+        unchecked: MapDataPipe[Any] = self.datapipe
+        return unchecked[index] if current_level() is Level.OFF else super().__getitem__(index)

@@ -1,0 +1,142 @@
+"""Making a pipe of a plain iterable."""
+
+import copy
+import io
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Sized
+from itertools import islice
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from typedpipes.core.element_types import item_type
+from typedpipes.core.node import Need, Node
+from typedpipes.core.origin import stage_text
+from typedpipes.core.passes import running
+from typedpipes.core.pipes import IterDataPipe
+from typedpipes.core.traits import Traits
+from typedpipes.hints import Hint, describe, signature_of, type_of
+
+T = TypeVar("T")
+
+_INDEXED = (list, tuple, range, str, bytes, np.ndarray, torch.Tensor)
+_ORDERED = (*_INDEXED, deque, Sequence, Mapping, MappingView)
+
+
+class IterableWrapper(IterDataPipe[T]):
+    """Make a pipe of an iterable, or of a function that makes one for each pass.
+
+    >>> list(IterableWrapper(range(3))), list(IterableWrapper(lambda: (c for c in "ab")))
+    ([0, 1, 2], ['a', 'b'])
+
+    An iterator can be read once; a second pass is an error. Nothing is copied unless `deepcopy`
+    is true. `splits_itself=True` says that the iterable divides its work through
+    `get_worker_info()`, and `splits_itself="ranks"` that it divides it among ranks too.
+    """
+
+    def __init__(
+        self,
+        iterable: Iterable[T] | Callable[[], Iterable[T]],
+        deepcopy: bool = False,
+        *,
+        splits_itself: bool | Literal["ranks"] = False,
+    ) -> None:
+        if not (_is_iterable(iterable) or callable(iterable)):
+            raise TypeError(
+                f"`iterable` must be iterable, or a function that makes an iterable, but got "
+                f"{describe(iterable)}"
+            )
+        self.iterable = iterable
+        self.deepcopy = deepcopy
+        self.splits_itself = splits_itself
+        self._passes = _Counter()
+
+    @property
+    def _traits(self) -> Traits:
+        if isinstance(self.iterable, IterDataPipe):
+            return Traits(splittable=True, one_to_one=True)
+        if isinstance(self.iterable, (Node, *_ORDERED)):
+            return Traits(seeks=True, unverified=not isinstance(self.iterable, range))
+        return Traits(seeks=True, unverified=True, foreign=True, opens_pipes=True)
+
+    def _searched(self) -> list[object]:
+        return [self.iterable] if isinstance(self.iterable, Node) else []
+
+    def _element_type(self) -> Hint:
+        source: Any = self.iterable
+        return item_type(type_of(source) if _is_iterable(source) else signature_of(source).returns)
+
+    def _needs(self) -> list[Need]:
+        return []
+
+    def __iter__(self) -> Iterator[T]:
+        run = running(self)
+        source: Any = self.iterable
+        if not _is_iterable(source):
+            source = source()
+        elif isinstance(source, Iterator) and not isinstance(source, Node):
+            self._use_up()
+        if isinstance(source, set | frozenset) and (run.stage.guarded or run.stage.isolated):
+            raise TypeError(
+                f"{stage_text(self)}, wraps a set, whose order may differ between processes, so "
+                "it cannot be split. Wrap `sorted(...)` of it"
+            )
+        if self.deepcopy and not run.stage.inputs and not isinstance(source, Iterator):
+            source = copy.deepcopy(source)
+        if not run.skip or run.stage.inputs:
+            return iter(source)
+        if isinstance(source, _INDEXED):
+            return map(source.__getitem__, range(run.skip, len(source)))
+        return islice(source, run.skip, None)
+
+    def _use_up(self) -> None:
+        if isinstance(self.iterable, io.IOBase) and get_worker_info() is not None:
+            raise TypeError(
+                f"{stage_text(self)}, wraps an open file, whose position workers would share. "
+                "Use `IterableWrapper([path]).open_files().readlines()`"
+            )
+        self._passes.count += 1
+        if self._passes.count > 1:
+            raise RuntimeError(
+                f"{stage_text(self)}, wraps an iterator that has been read already. Pass a "
+                "function that makes it, as in `IterableWrapper(lambda: make_generator())`"
+            )
+
+    def __len__(self) -> int:
+        return len(self.iterable) if isinstance(self.iterable, Sized) else super().__len__()
+
+
+class _Counter:
+    """Shared by a pipe and the copies of it that run."""
+
+    count = 0
+
+
+def _is_iterable(value: object) -> bool:
+    cls = type(value)
+    return hasattr(cls, "__iter__") or (hasattr(cls, "__getitem__") and not callable(value))
+
+
+def as_pipe(source: Iterable[T]) -> IterDataPipe[T]:
+    """The source of a one-input op, which may be any iterable."""
+    if isinstance(source, IterDataPipe):
+        return source
+    if not _is_iterable(source):
+        raise TypeError(f"The source must be a pipe or an iterable but got {describe(source)}")
+    return IterableWrapper(source)
+
+
+def only_pipes(op: str, sources: Iterable[object], kind: type = IterDataPipe) -> None:
+    """Refuse an input of a many-input op that is not a pipe of the right kind."""
+    sources = list(sources)
+    if not sources:
+        raise ValueError(f"`{op}` needs at least one {kind.__name__} but got none")
+    for source in sources:
+        if not isinstance(source, kind):
+            wrapper = "IterableWrapper" if kind is IterDataPipe else "SequenceWrapper"
+            raise TypeError(
+                f"Each input of `{op}` must be {kind.__name__} but got {describe(source)}; "
+                f"wrap it in `{wrapper}`"
+            )

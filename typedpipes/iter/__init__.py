@@ -1,0 +1,26 @@
+"""The ops on streams. Each is a class, and most are also a method of every `IterDataPipe`."""
+
+from typedpipes.core.pipes import IterDataPipe as IterDataPipe
+from typedpipes.core.validators import Validator as Validator
+from typedpipes.core.wrapper import IterableWrapper as IterableWrapper
+from typedpipes.iter.archives import *
+from typedpipes.iter.batching import *
+from typedpipes.iter.branching import *
+from typedpipes.iter.bucketing import *
+from typedpipes.iter.caching import *
+from typedpipes.iter.collating import *
+from typedpipes.iter.combining import *
+from typedpipes.iter.concurrency import *
+from typedpipes.iter.decoding import *
+from typedpipes.iter.files import *
+from typedpipes.iter.grouping import *
+from typedpipes.iter.http import *
+from typedpipes.iter.indexing import *
+from typedpipes.iter.joining import *
+from typedpipes.iter.lines import *
+from typedpipes.iter.mapping import *
+from typedpipes.iter.selecting import *
+from typedpipes.iter.sequencing import *
+from typedpipes.iter.shuffling import *
+from typedpipes.iter.splitting import *
+from typedpipes.iter.tables import *

@@ -1,0 +1,283 @@
+"""Ops that read several pipes."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect
+from collections.abc import Iterator, Mapping
+from itertools import accumulate, chain, zip_longest
+from typing import Any, TypeVar, overload
+
+from typedpipes.core.passes import running
+from typedpipes.core.pipes import IterDataPipe
+from typedpipes.core.registry import functional_datapipe
+from typedpipes.core.traits import EXPANDS, Traits
+from typedpipes.core.wrapper import only_pipes
+from typedpipes.hints import Hint, describe, type_of, union_of
+
+__all__ = [
+    "Concater",
+    "Multiplexer",
+    "MultiplexerLongest",
+    "SampleMultiplexer",
+    "Zipper",
+    "ZipperLongest",
+]
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+E = TypeVar("E")
+Fill = TypeVar("Fill")
+
+_GAP: Any = object()
+_STEPS = 2**53
+
+
+@functional_datapipe("concat")
+class Concater(IterDataPipe[T]):
+    """Yield the elements of each pipe, one pipe after another.
+
+    >>> list(IterableWrapper([0, 1]).concat(IterableWrapper([2])))
+    [0, 1, 2]
+    """
+
+    def __init__(self, *datapipes: IterDataPipe[T]) -> None:
+        only_pipes("concat", datapipes)
+        self.datapipes = datapipes
+
+    @property
+    def _traits(self) -> Traits:
+        return EXPANDS
+
+    def __iter__(self) -> Iterator[T]:
+        for datapipe in self.datapipes:
+            yield from datapipe
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datapipes))
+
+
+@functional_datapipe("zip")
+class Zipper(IterDataPipe[T_co]):
+    """Yield tuples with an element of each pipe, until the shortest ends.
+
+    >>> list(IterableWrapper([0, 1, 2]).zip(IterableWrapper("ab")))
+    [(0, 'a'), (1, 'b')]
+
+    With `strict`, pipes of different lengths are an error.
+    """
+
+    @overload
+    def __init__(
+        self: Zipper[tuple[A, B]],
+        a: IterDataPipe[A],
+        b: IterDataPipe[B],
+        /,
+        *,
+        strict: bool = False,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Zipper[tuple[A, B, C]],
+        a: IterDataPipe[A],
+        b: IterDataPipe[B],
+        c: IterDataPipe[C],
+        /,
+        *,
+        strict: bool = False,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Zipper[tuple[A, B, C, D]],
+        a: IterDataPipe[A],
+        b: IterDataPipe[B],
+        c: IterDataPipe[C],
+        d: IterDataPipe[D],
+        /,
+        *,
+        strict: bool = False,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Zipper[tuple[A, B, C, D, E]],
+        a: IterDataPipe[A],
+        b: IterDataPipe[B],
+        c: IterDataPipe[C],
+        d: IterDataPipe[D],
+        e: IterDataPipe[E],
+        /,
+        *,
+        strict: bool = False,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Zipper[tuple[Any, ...]], *datapipes: IterDataPipe[object], strict: bool = False
+    ) -> None: ...
+    def __init__(self, *datapipes: IterDataPipe[Any], strict: bool = False) -> None:
+        only_pipes("zip", datapipes)
+        self.datapipes = datapipes
+        self.strict = strict
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(holds=len(self.datapipes))
+
+    def _element_type(self) -> Hint:
+        return tuple.__class_getitem__(tuple(pipe.element_type for pipe in self.datapipes))
+
+    def __iter__(self) -> Iterator[T_co]:
+        rows: Iterator[Any] = zip(*self.datapipes, strict=self.strict)
+        try:
+            yield from rows
+        except ValueError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # An input raised it.
+                raise
+            running(self).fail(error)
+
+    def __len__(self) -> int:
+        return min(map(len, self.datapipes))
+
+
+@functional_datapipe("zip_longest")
+class ZipperLongest(IterDataPipe[T_co]):
+    """Yield tuples with an element of each pipe, and `fill_value` for those that have ended.
+
+    >>> list(IterableWrapper([0, 1]).zip_longest(IterableWrapper("a")))
+    [(0, 'a'), (1, None)]
+    """
+
+    @overload
+    def __init__(
+        self: ZipperLongest[tuple[A | None, B | None]], a: IterDataPipe[A], b: IterDataPipe[B], /
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: ZipperLongest[tuple[A | Fill, B | Fill]],
+        a: IterDataPipe[A],
+        b: IterDataPipe[B],
+        /,
+        *,
+        fill_value: Fill,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: ZipperLongest[tuple[Any, ...]],
+        *datapipes: IterDataPipe[object],
+        fill_value: object = None,
+    ) -> None: ...
+    def __init__(self, *datapipes: IterDataPipe[Any], fill_value: object = None) -> None:
+        only_pipes("zip_longest", datapipes)
+        self.datapipes = datapipes
+        self.fill_value = fill_value
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(holds=len(self.datapipes))
+
+    def _element_type(self) -> Hint:
+        fill = type_of(self.fill_value)
+        items = (union_of([pipe.element_type, fill]) for pipe in self.datapipes)
+        return tuple.__class_getitem__(tuple(items))
+
+    def __iter__(self) -> Iterator[T_co]:
+        rows: Iterator[Any] = zip_longest(*self.datapipes, fillvalue=self.fill_value)
+        yield from rows
+
+    def __len__(self) -> int:
+        return max(map(len, self.datapipes))
+
+
+@functional_datapipe("mux")
+class Multiplexer(IterDataPipe[T]):
+    """Yield an element of each pipe in turn, for as many whole rounds as the shortest allows.
+
+    >>> list(IterableWrapper([0, 1, 2]).mux(IterableWrapper([10, 11])))
+    [0, 10, 1, 11]
+    """
+
+    def __init__(self, *datapipes: IterDataPipe[T]) -> None:
+        only_pipes("mux", datapipes)
+        self.datapipes = datapipes
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(holds=len(self.datapipes))
+
+    def __iter__(self) -> Iterator[T]:
+        yield from chain.from_iterable(zip(*self.datapipes, strict=False))
+
+    def __len__(self) -> int:
+        return min(map(len, self.datapipes)) * len(self.datapipes)
+
+
+@functional_datapipe("mux_longest")
+class MultiplexerLongest(IterDataPipe[T]):
+    """Yield an element of each pipe in turn, until all have ended.
+
+    >>> list(IterableWrapper([0, 1, 2]).mux_longest(IterableWrapper([10])))
+    [0, 10, 1, 2]
+    """
+
+    def __init__(self, *datapipes: IterDataPipe[T]) -> None:
+        only_pipes("mux_longest", datapipes)
+        self.datapipes = datapipes
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(splittable=True, holds=len(self.datapipes))
+
+    def __iter__(self) -> Iterator[T]:
+        for element in chain.from_iterable(zip_longest(*self.datapipes, fillvalue=_GAP)):
+            if element is not _GAP:
+                yield element
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datapipes))
+
+
+class SampleMultiplexer(IterDataPipe[T]):
+    """Mix pipes at random, drawing from each in proportion to its weight, until all have ended.
+
+    >>> sorted(SampleMultiplexer({IterableWrapper("aa"): 3, IterableWrapper("b"): 1}))
+    ['a', 'a', 'b']
+
+    To keep the proportions for the whole epoch, `cycle` the inputs and end with a `header`.
+    """
+
+    def __init__(
+        self, pipes_to_weights_dict: Mapping[IterDataPipe[T], float], seed: int | None = None
+    ) -> None:
+        only_pipes("SampleMultiplexer", pipes_to_weights_dict)
+        for weight in pipes_to_weights_dict.values():
+            if not 0 < weight < math.inf:
+                raise ValueError(f"Each weight must be > 0 but got {describe(weight)}")
+        self.datapipes = tuple(pipes_to_weights_dict)
+        self.weights = tuple(pipes_to_weights_dict.values())
+        self.seed = seed
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(random=True)
+
+    def _element_type(self) -> Hint:
+        return union_of([pipe.element_type for pipe in self.datapipes])
+
+    def __iter__(self) -> Iterator[T]:
+        draws = running(self).dice(self.seed).below(_STEPS)
+        sources, weights = list(map(iter, self.datapipes)), list(self.weights)
+        while sources:
+            total = sum(weights)
+            borders = [int(border / total * _STEPS) for border in accumulate(weights[:-1])]
+            for draw in draws:
+                chosen = bisect(borders, draw)
+                if (element := next(sources[chosen], _GAP)) is _GAP:
+                    del sources[chosen], weights[chosen]
+                    break
+                yield element
+
+    def __len__(self) -> int:
+        return sum(map(len, self.datapipes))

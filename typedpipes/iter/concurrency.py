@@ -1,0 +1,147 @@
+"""Ops that work ahead in threads."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import replace
+from typing import Any, TypeVar, overload
+
+from typedpipes.core.arguments import OnError, at_least, none_or_at_least
+from typedpipes.core.passes import running
+from typedpipes.core.pipes import IterDataPipe
+from typedpipes.core.registry import functional_datapipe
+from typedpipes.core.threads import read_ahead
+from typedpipes.core.traits import CONVERTS, Traits
+from typedpipes.core.wrapper import as_pipe
+from typedpipes.iter.columns import Columns
+from typedpipes.iter.mapping import Mapper
+
+__all__ = ["Prefetcher", "ThreadPoolMapper"]
+
+T = TypeVar("T")
+U = TypeVar("U")
+T_co = TypeVar("T_co", covariant=True)
+
+
+@functional_datapipe("prefetch")
+class Prefetcher(IterDataPipe[T]):
+    """Read up to `buffer_size` elements ahead, in a thread.
+
+    >>> list(IterableWrapper(range(3)).prefetch(2))
+    [0, 1, 2]
+
+    Between a foreign source and the place where it is split, it reads in step instead, because
+    the source must not share the global random generators with another thread.
+    """
+
+    def __init__(self, source_datapipe: Iterable[T], buffer_size: int = 10) -> None:
+        self.source_datapipe = as_pipe(source_datapipe)
+        self.buffer_size = at_least("buffer_size", buffer_size, 1)
+
+    @property
+    def _traits(self) -> Traits:
+        return replace(CONVERTS, holds=self.buffer_size + 2)
+
+    def __iter__(self) -> Iterator[T]:
+        stage = running(self).stage
+        if stage.foreign_above and (stage.guarded or stage.isolated):
+            return iter(self.source_datapipe)
+        return read_ahead(self.source_datapipe, self.buffer_size)
+
+    def __len__(self) -> int:
+        return len(self.source_datapipe)
+
+
+@functional_datapipe("threadpool_map")
+class ThreadPoolMapper(Mapper[T_co]):
+    """As `map`, with up to `scheduled_tasks` calls under way in `max_workers` threads.
+
+    >>> list(IterableWrapper(range(3)).threadpool_map(str, max_workers=2))
+    ['0', '1', '2']
+
+    The order is kept. Other keywords go to `ThreadPoolExecutor`.
+    """
+
+    @overload
+    def __init__(
+        self: ThreadPoolMapper[U],
+        source_datapipe: Iterable[T],
+        fn: Callable[[T], U],
+        *,
+        scheduled_tasks: int = 128,
+        max_workers: int | None = None,
+        on_error: OnError = "raise",
+        thread_name_prefix: str = "",
+        initializer: Callable[..., object] | None = None,
+        initargs: tuple[object, ...] = (),
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: ThreadPoolMapper[Any],
+        source_datapipe: Iterable[object],
+        fn: Callable[..., object],
+        input_col: Columns,
+        output_col: Columns = None,
+        scheduled_tasks: int = 128,
+        max_workers: int | None = None,
+        *,
+        on_error: OnError = "raise",
+        **threadpool_kwargs: Any,
+    ) -> None: ...
+    def __init__(
+        self,
+        source_datapipe: Iterable[Any],
+        fn: Callable[..., Any],
+        input_col: Columns = None,
+        output_col: Columns = None,
+        scheduled_tasks: int = 128,
+        max_workers: int | None = None,
+        *,
+        on_error: OnError = "raise",
+        **threadpool_kwargs: Any,
+    ) -> None:
+        super().__init__(source_datapipe, fn, input_col, output_col, on_error=on_error)
+        self.scheduled_tasks = at_least("scheduled_tasks", scheduled_tasks, 1)
+        self.max_workers = none_or_at_least("max_workers", max_workers, 1)
+        self.threadpool_kwargs = threadpool_kwargs
+
+    @property
+    def _traits(self) -> Traits:
+        return replace(super()._traits, holds=self.scheduled_tasks + 1)
+
+    def __iter__(self) -> Iterator[T_co]:
+        run = running(self)
+        pool = ThreadPoolExecutor(self.max_workers, **self.threadpool_kwargs)
+        try:
+            for element, call in self._scheduled(pool):
+                try:
+                    result = call.result()
+                except Exception as error:
+                    del call  # It holds the error, whose traceback holds this frame.
+                    run.fail(error, element)
+                else:
+                    run.source = run.trail and run.trail.claim(element)
+                    yield result
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _scheduled(self, pool: ThreadPoolExecutor) -> Iterator[tuple[object, Future[T_co]]]:
+        fn = self._call.editor(self.fn)
+        calls: deque[tuple[object, Future[T_co]]] = deque()
+        try:
+            for element in self.datapipe:
+                calls.append((element, pool.submit(copy_context().run, fn, element)))
+                if len(calls) == self.scheduled_tasks:
+                    yield calls.popleft()
+        except Exception:
+            yield from _drained(calls)  # What came before the source's error still arrives.
+            raise
+        yield from _drained(calls)
+
+
+def _drained(queue: deque[T]) -> Iterator[T]:
+    while queue:
+        yield queue.popleft()

@@ -1,0 +1,264 @@
+"""Ops that gather elements that belong together."""
+
+from __future__ import annotations
+
+import heapq
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from itertools import count, groupby
+from typing import Any, Literal, TypeVar, overload
+
+from typedpipes.core.arguments import at_least, function, none_or_at_least
+from typedpipes.core.chunk import DataChunk, batch_type
+from typedpipes.core.node import Need
+from typedpipes.core.passes import running
+from typedpipes.core.pipes import IterDataPipe
+from typedpipes.core.registry import functional_datapipe
+from typedpipes.core.traits import Traits
+from typedpipes.core.wrapper import as_pipe
+from typedpipes.formats.locations import redact
+from typedpipes.hints import Hint, describe
+from typedpipes.iter.columns import Call, result_type
+
+__all__ = ["ByKeyGrouper", "Grouper", "ParagraphAggregator"]
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+T_co = TypeVar("T_co", covariant=True)
+
+_TRACED = 100_000
+
+
+@functional_datapipe("groupby")
+class Grouper(IterDataPipe[T_co]):
+    """Gather the elements that have the same key, wherever they are in the stream.
+
+    >>> list(IterableWrapper(["a1", "b1", "a2"]).groupby(lambda name: name[0], keep_key=True))
+    [('a', ['a1', 'a2']), ('b', ['b1'])]
+
+    A group is yielded when it reaches `group_size`, at the end, or when it is the largest in a
+    full buffer. Then it must have `guaranteed_group_size` elements, or it is an error (dropped,
+    with `drop_remaining`). With no `group_size`, a key that returns after that is an error too.
+    """
+
+    @overload
+    def __init__(
+        self: Grouper[DataChunk[T]],
+        datapipe: Iterable[T],
+        group_key_fn: Callable[[T], Hashable],
+        *,
+        keep_key: Literal[False] = False,
+        buffer_size: int | None = 10000,
+        group_size: int | None = None,
+        guaranteed_group_size: int | None = None,
+        drop_remaining: bool = False,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: Grouper[tuple[K, DataChunk[T]]],
+        datapipe: Iterable[T],
+        group_key_fn: Callable[[T], K],
+        *,
+        keep_key: Literal[True],
+        buffer_size: int | None = 10000,
+        group_size: int | None = None,
+        guaranteed_group_size: int | None = None,
+        drop_remaining: bool = False,
+    ) -> None: ...
+    def __init__(
+        self,
+        datapipe: Iterable[Any],
+        group_key_fn: Callable[[Any], Hashable],
+        *,
+        keep_key: bool = False,
+        buffer_size: int | None = 10000,
+        group_size: int | None = None,
+        guaranteed_group_size: int | None = None,
+        drop_remaining: bool = False,
+    ) -> None:
+        self.datapipe = as_pipe(datapipe)
+        self.group_key_fn = function("group_key_fn", group_key_fn)
+        self.keep_key = keep_key
+        least = none_or_at_least("guaranteed_group_size", guaranteed_group_size, 1)
+        if least and group_size is None:
+            raise ValueError("`guaranteed_group_size` needs a `group_size`")
+        self.group_size = none_or_at_least("group_size", group_size, least or 1)
+        self.guaranteed_group_size = least or group_size or 1
+        self.buffer_size = none_or_at_least("buffer_size", buffer_size, group_size or 1)
+        self.drop_remaining = drop_remaining
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(holds=self.buffer_size or _TRACED)
+
+    def _element_type(self) -> Hint:
+        element = self.datapipe.element_type
+        group = batch_type(DataChunk, element)
+        key = result_type(self.group_key_fn, [element])
+        return tuple.__class_getitem__((key, group)) if self.keep_key else group
+
+    def _needs(self) -> list[Need]:
+        return Call().needs(self.datapipe, self.group_key_fn)
+
+    def __iter__(self) -> Iterator[T_co]:
+        pairs: Iterator[Any] = self._groups()
+        return pairs if self.keep_key else (group for _, group in pairs)
+
+    def _groups(self) -> Iterator[tuple[Hashable, DataChunk[Any]]]:
+        run, key_of = running(self), self.group_key_fn
+        groups: dict[Hashable, DataChunk[Any]] = {}
+        ranking: _Ranking | None = None
+        pushed_out: set[Hashable] = set()
+        held = 0
+        for element in self.datapipe:
+            try:
+                if (group := groups.get(key := key_of(element))) is None:
+                    if key in pushed_out:
+                        raise self._too_small(f"the key {describe(key)} came again after its group")
+                    group = groups[key] = DataChunk()
+            except Exception as error:
+                run.fail(error, element)
+                raise
+            group.append(element)
+            held += 1
+            if ranking:
+                ranking.grew(key, group)
+            if len(group) == self.group_size:
+                held -= len(group)
+                yield key, groups.pop(key)
+            elif held == self.buffer_size:
+                ranking = ranking or _Ranking(groups)
+                group = groups.pop(key := ranking.largest())
+                held -= len(group)
+                if self.group_size is None:
+                    pushed_out.add(key)
+                if len(group) >= self.guaranteed_group_size:
+                    yield key, group
+                elif not self.drop_remaining:
+                    run.fail(self._too_small(f"the largest group has only {len(group)} elements"))
+        yield from groups.items()
+
+    def _too_small(self, cause: str) -> RuntimeError:
+        return RuntimeError(
+            f"The buffer of {self.buffer_size} elements was full, and {cause}; raise "
+            "`buffer_size`, or set it to None for no limit"
+        )
+
+
+class _Ranking:
+    """Finds the largest group, the oldest among equals, without a scan for each eviction."""
+
+    def __init__(self, groups: dict[Hashable, DataChunk[Any]]) -> None:
+        self._groups = groups
+        self._rebuild()
+
+    def _rebuild(self) -> None:
+        self._clock = count()
+        self._ages = dict(zip(self._groups, self._clock, strict=False))
+        self._heap = [(-len(group), self._ages[key], key) for key, group in self._groups.items()]
+        heapq.heapify(self._heap)
+
+    def grew(self, key: Hashable, group: DataChunk[Any]) -> None:
+        if len(group) == 1:
+            self._ages[key] = next(self._clock)
+        heapq.heappush(self._heap, (-len(group), self._ages[key], key))
+        if max(len(self._heap), len(self._ages)) > 4 * len(self._groups) + 64:
+            self._rebuild()
+
+    def largest(self) -> Hashable:
+        while True:
+            size, age, key = heapq.heappop(self._heap)
+            if self._ages[key] == age and len(self._groups.get(key, ())) == -size:
+                return key
+
+
+def _path_without_extension(pair: tuple[str, object]) -> str:
+    return os.path.splitext(pair[0])[0]
+
+
+@functional_datapipe("group_by_key")
+class ByKeyGrouper(IterDataPipe[DataChunk[tuple[str, T]]]):
+    """Gather `(path, data)` pairs into groups of `group_size`, by path without extension.
+
+    >>> files = IterableWrapper([("a.png", 0), ("b.png", 1), ("a.cls", 2), ("b.cls", 3)])
+    >>> list(files.group_by_key(group_size=2))
+    [[('a.png', 0), ('a.cls', 2)], [('b.png', 1), ('b.cls', 3)]]
+
+    A group keeps its pairs in order of arrival. One that is incomplete at the end is an error.
+    """
+
+    def __init__(
+        self,
+        datapipe: Iterable[tuple[str, T]],
+        group_size: int,
+        group_key_fn: Callable[[tuple[str, T]], Hashable] = _path_without_extension,
+    ) -> None:
+        self.datapipe = as_pipe(datapipe)
+        self.group_size = at_least("group_size", group_size, 1)
+        self.group_key_fn = function("group_key_fn", group_key_fn)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(holds=_TRACED)
+
+    def _element_type(self) -> Hint:
+        return batch_type(DataChunk, self.datapipe.element_type)
+
+    def _needs(self) -> list[Need]:
+        is_default = self.group_key_fn is _path_without_extension
+        return [] if is_default else Call().needs(self.datapipe, self.group_key_fn)
+
+    def __iter__(self) -> Iterator[DataChunk[tuple[str, T]]]:
+        run = running(self)
+        groups: dict[Hashable, DataChunk[tuple[str, T]]] = {}
+        for pair in self.datapipe:
+            try:
+                group = groups.setdefault(key := self.group_key_fn(pair), DataChunk())
+            except Exception as error:
+                run.fail(error, pair)
+            group.append(pair)
+            if len(group) == self.group_size:
+                yield groups.pop(key)
+        for key, group in groups.items():
+            message = (
+                f"The group {redact(str(key))!r} is incomplete, with {len(group)} of "
+                f"{self.group_size} elements ({len(groups)} incomplete in all); check "
+                "`group_size`, and that no `sharding_filter` above divides a group"
+            )
+            run.fail(RuntimeError(message), group[0])
+
+    def __len__(self) -> int:
+        return len(self.datapipe) // self.group_size
+
+
+@functional_datapipe("lines_to_paragraphs")
+class ParagraphAggregator(IterDataPipe[tuple[str, str]]):
+    """Join the `(path, line)` pairs between empty lines into `(path, paragraph)` pairs.
+
+    >>> lines = IterableWrapper([("f", "a"), ("f", "b"), ("f", ""), ("f", "c")])
+    >>> list(lines.lines_to_paragraphs())
+    [('f', 'a\\nb'), ('f', 'c')]
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[tuple[str, str]],
+        joiner: Callable[[list[str]], str] = "\n".join,
+    ) -> None:
+        self.source_datapipe = as_pipe(source_datapipe)
+        self.joiner = function("joiner", joiner)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(joins_neighbours=True, holds=1, unverified=True)
+
+    def __iter__(self) -> Iterator[tuple[str, str]]:
+        run = running(self)
+        for path, pairs in groupby(self.source_datapipe, lambda pair: pair[0] if pair[1] else None):
+            if path is not None:
+                lines = [line for _, line in pairs]
+                run.source = path
+                try:
+                    yield path, self.joiner(lines)
+                except Exception as error:
+                    run.fail(error, source=path)

@@ -1,0 +1,192 @@
+"""Ops that divide a dataset: among workers and ranks, or into training and validation parts."""
+
+from __future__ import annotations
+
+import functools
+import random
+from bisect import bisect
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Self, TypeVar, overload
+
+from typedpipes.core.arguments import at_least
+from typedpipes.core.passes import running
+from typedpipes.core.pipes import IterDataPipe
+from typedpipes.core.registry import functional_datapipe
+from typedpipes.core.settings import Settings, checked_shard
+from typedpipes.core.starting import planned
+from typedpipes.core.traits import Traits
+from typedpipes.core.wrapper import as_pipe
+
+__all__ = ["RandomSplitter", "ShardingFilter"]
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+@functional_datapipe("sharding_filter")
+class ShardingFilter(IterDataPipe[T]):
+    """Mark the place where workers and ranks divide the stream, each taking every n-th element.
+
+    >>> from torch.utils.data import DataLoader
+    >>> pipe = IterableWrapper(range(4)).sharding_filter()
+    >>> list(DataLoader(pipe, batch_size=None, num_workers=2))
+    [0, 1, 2, 3]
+
+    `DataLoader2` decides about ranks itself. Elsewhere, with several ranks, say whether they
+    share the data (`ranks=True`) or each read all of it (`ranks=False`).
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[T],
+        sharding_group_filter: None = None,
+        *,
+        ranks: bool | None = None,
+    ) -> None:
+        if sharding_group_filter is not None:
+            raise ValueError(
+                "`sharding_group_filter` is not supported: one mark splits among workers and "
+                "ranks, and `ranks=False` leaves the ranks out"
+            )
+        if ranks is not None and not isinstance(ranks, bool):
+            raise TypeError(f"`ranks` must be True, False or None but got {ranks!r}")
+        self.source_datapipe = as_pipe(source_datapipe)
+        self._rank_share = ranks
+
+    def apply_sharding(
+        self, num_of_instances: int, instance_id: int, sharding_group: object = None
+    ) -> None:
+        """Keep only share `instance_id` of `num_of_instances`, which workers divide further."""
+        self._rank_share = checked_shard(instance_id, num_of_instances)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(marks_split=True, one_to_one=True)
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.source_datapipe)  # The stage takes the share.
+
+    def __len__(self) -> int:
+        if self._part is None and self._rank_share:
+            return len(planned(self, Settings(seed=0)))
+        return len(self.source_datapipe)
+
+
+@functional_datapipe("random_split")
+class RandomSplitter(IterDataPipe[T]):
+    """Divide the elements at random into a pipe for each key of `weights`, or just for `target`.
+
+    >>> train, valid = IterableWrapper(range(10)).random_split({"train": 4, "valid": 1}, seed=0)
+    >>> len(train), sorted([*train, *valid]) == list(range(10))
+    (8, True)
+
+    An element's side depends only on `seed` and its position, so it is the same in every epoch,
+    worker and rank. To keep it so, shuffles above this op give one fixed order: shuffle below it.
+    `total_length` is needed when the source has no length.
+    """
+
+    source_datapipe: IterDataPipe[T]
+    weights: tuple[float, ...]
+    total_length: int
+    side: int
+    _seed: list[int]
+
+    @overload
+    def __new__(  # type: ignore[misc]
+        cls,
+        source_datapipe: Iterable[T],
+        weights: Mapping[K, float],
+        seed: int,
+        total_length: int | None = None,
+        target: None = None,
+    ) -> list[IterDataPipe[T]]: ...
+    @overload
+    def __new__(
+        cls,
+        source_datapipe: Iterable[T],
+        weights: Mapping[K, float],
+        seed: int,
+        total_length: int | None = None,
+        *,
+        target: K,
+    ) -> RandomSplitter[T]: ...
+    def __new__(  # type: ignore[misc]
+        cls,
+        source_datapipe: Iterable[T],
+        weights: Mapping[K, float],
+        seed: int,
+        total_length: int | None = None,
+        target: K | None = None,
+    ) -> list[IterDataPipe[T]] | RandomSplitter[T]:
+        source = as_pipe(source_datapipe)
+        if not any(weights.values()) or min(weights.values()) < 0:
+            raise ValueError(f"`weights` must be >= 0 and not all 0 but got {dict(weights)}")
+        if target is not None and target not in weights:
+            raise KeyError(f"`target` must be one of {list(weights)} but got {target!r}")
+        if seed is None:
+            raise TypeError("`seed` must be given, or each side would be drawn differently")
+        try:
+            length = len(source) if total_length is None else total_length
+        except TypeError as error:
+            raise TypeError(f"`total_length` must be given, because {error}") from None
+        shared = {
+            "source_datapipe": source,
+            "weights": tuple(weights.values()),
+            "total_length": at_least("total_length", length, 0),
+            "_seed": [seed],
+        }
+        parts = {key: object.__new__(cls) for key in weights}
+        for side, part in enumerate(parts.values()):
+            vars(part).update(shared, side=side)
+        return [*parts.values()] if target is None else parts[target]
+
+    def override_seed(self, seed: int) -> Self:
+        """Draw the sides again with another seed, for this pipe and its siblings."""
+        self._seed[0] = seed
+        return self
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(needs_whole_input=True, pins_input=True)
+
+    def __iter__(self) -> Iterator[T]:
+        sides = _sides(self.weights, self.total_length, self._seed[0])
+        for element in self.source_datapipe:
+            side = next(sides, None)
+            if side == self.side:
+                yield element
+            elif side is None:
+                message = f"The source has more than `total_length`, {self.total_length}, elements"
+                running(self).fail(ValueError(message), element)
+
+    def __len__(self) -> int:
+        return _sizes(self.weights, self.total_length, self._seed[0])[self.side]
+
+
+def _sides(weights: tuple[float, ...], length: int, seed: int) -> Iterator[int]:
+    """Draw each position's side, in proportion to how many elements each side still lacks.
+
+    The draws are torchdata's, so that a project keeps its validation set when it moves over.
+    """
+    draw = random.Random(seed).random
+    lacking = [float(weight) * length / sum(weights) for weight in weights]
+    last = len(lacking) - 1
+    for left in reversed(range(length)):
+        borders = list(accumulate(lacking))
+        side = bisect(borders, draw() * borders[last], 0, last)
+        lacking[side] -= 1
+        if lacking[side] < 0 and left:
+            lacking[side] = 0
+            lacking = [each * left / sum(lacking) for each in lacking]
+        yield side
+
+
+@functools.lru_cache(maxsize=64)
+def _sizes(weights: tuple[float, ...], length: int, seed: int) -> list[int]:
+    exact = [float(weight) * length / sum(weights) for weight in weights]
+    if all(size.is_integer() for size in exact):
+        return list(map(int, exact))
+    counts = Counter(_sides(weights, length, seed))
+    return [counts[side] for side in range(len(weights))]

@@ -1,0 +1,145 @@
+"""Ops that make a map-style pipe."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar, overload
+
+from typedpipes.core.arguments import function
+from typedpipes.core.edges import column_type
+from typedpipes.core.element_types import item_type
+from typedpipes.core.failures import located
+from typedpipes.core.node import Need
+from typedpipes.core.pipes import IterDataPipe, MapDataPipe
+from typedpipes.core.registry import functional_datapipe
+from typedpipes.core.settings import Settings
+from typedpipes.core.starting import run_with
+from typedpipes.core.traits import Traits
+from typedpipes.core.wrapper import as_pipe
+from typedpipes.hints import Hint, describe, signature_of, substitute, type_arguments, type_of
+
+__all__ = ["IterToMapConverter", "SequenceWrapper"]
+
+T = TypeVar("T")
+V = TypeVar("V")
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Indexed(Protocol[T_co]):
+    """A sequence, an array or one of torch's datasets."""
+
+    def __getitem__(self, index: int, /) -> T_co: ...
+
+
+class SequenceWrapper(MapDataPipe[T]):
+    """Make a map-style pipe of a sequence, a mapping or a dataset.
+
+    >>> pipe = SequenceWrapper({"a": 1, "b": 2})
+    >>> pipe["b"], list(pipe)
+    (2, [1, 2])
+
+    Nothing is copied unless `deepcopy` is true.
+    """
+
+    def __init__(self, sequence: Mapping[Any, T] | Indexed[T], deepcopy: bool = False) -> None:
+        if not hasattr(type(sequence), "__getitem__"):
+            raise TypeError(
+                f"`sequence` must support indexing but got {describe(sequence)}; wrap it in "
+                "`list(...)`, or use `IterableWrapper`"
+            )
+        self.sequence: Any = copy.deepcopy(sequence) if deepcopy else sequence
+        self._key_list: list[Any] = []
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(unverified=True)
+
+    def _searched(self) -> list[object]:
+        return [self.sequence] if isinstance(self.sequence, MapDataPipe) else []
+
+    def _element_type(self) -> Hint:
+        kind = type_of(self.sequence)
+        return pair[1] if (pair := type_arguments(kind, Mapping)) else item_type(kind)
+
+    def _needs(self) -> list[Need]:
+        return []
+
+    def _keys(self) -> Sequence[Any]:
+        if not isinstance(self.sequence, Mapping):
+            return super()._keys()
+        if len(self._key_list) != len(self.sequence):
+            self._key_list = list(self.sequence)
+        return self._key_list
+
+    def __getitem__(self, index: Any) -> T:
+        element: T = self.sequence[index]
+        return element
+
+    def __len__(self) -> int:
+        return len(self.sequence)
+
+
+def as_map_pipe(source: MapDataPipe[T]) -> MapDataPipe[T]:
+    """The source of a one-input op, which may be anything that can be indexed."""
+    return source if isinstance(source, MapDataPipe) else SequenceWrapper(source)
+
+
+@functional_datapipe("to_map_datapipe")
+class IterToMapConverter(MapDataPipe[V]):
+    """Read a stream of `(key, value)` pairs into memory, on first use, to index it by key.
+
+    >>> IterableWrapper([("a", 1), ("b", 2)]).to_map_datapipe()["b"]
+    2
+
+    `key_value_fn` makes the pair from an element. A key that comes twice is an error.
+    """
+
+    @overload
+    def __init__(self, datapipe: IterDataPipe[tuple[Hashable, V]]) -> None: ...
+    @overload
+    def __init__(
+        self, datapipe: IterDataPipe[T], key_value_fn: Callable[[T], tuple[Hashable, V]]
+    ) -> None: ...
+    def __init__(
+        self, datapipe: IterDataPipe[Any], key_value_fn: Callable[[Any], Any] | None = None
+    ) -> None:
+        self.datapipe = as_pipe(datapipe)
+        self.key_value_fn = key_value_fn and function("key_value_fn", key_value_fn)
+        self._loaded: SequenceWrapper[V] | None = None
+
+    def _searched(self) -> list[object]:
+        return [self.datapipe]
+
+    def _element_type(self) -> Hint:
+        fn = self.key_value_fn
+        pair = substitute(signature_of(fn).returns, {}) if fn else self.datapipe.element_type
+        return column_type(pair, 1)
+
+    def _keys(self) -> Sequence[Any]:
+        return self._load()._keys()
+
+    def _load(self) -> SequenceWrapper[V]:
+        if self._loaded is None:
+            values: dict[Hashable, V] = {}
+            # Every worker needs all of it, and in the same order.
+            for index, element in enumerate(run_with(self.datapipe, Settings(nested=True, seed=0))):
+                try:
+                    key, value = self.key_value_fn(element) if self.key_value_fn else element
+                    if key in values:
+                        raise ValueError(f"The key {describe(key)} comes twice; make keys unique")
+                except Exception as error:
+                    raise located(error, self, index=index)  # noqa: B904
+                values[key] = value
+            self._loaded = SequenceWrapper(values)
+        return self._loaded
+
+    def __getitem__(self, index: Any) -> V:
+        values: Mapping[Any, V] = self._load().sequence
+        try:
+            return values[index]
+        except KeyError:
+            raise IndexError(f"No element has the key {describe(index)}") from None
+
+    def __len__(self) -> int:
+        return len(self._load())

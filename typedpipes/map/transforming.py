@@ -1,0 +1,174 @@
+"""Ops on one map-style pipe."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from torch.utils.data import get_worker_info
+
+from typedpipes.core.arguments import at_least, function
+from typedpipes.core.chunk import DataChunk, batch_count, batch_type
+from typedpipes.core.dice import Dice, mix
+from typedpipes.core.failures import located
+from typedpipes.core.passes import current_pass
+from typedpipes.core.pipes import MapDataPipe
+from typedpipes.core.registry import functional_datapipe
+from typedpipes.core.settings import fresh_seed
+from typedpipes.core.sources import source_text, stated_source
+from typedpipes.core.traits import Traits
+from typedpipes.hints import Hint
+from typedpipes.map.sources import as_map_pipe
+
+__all__ = ["Batcher", "Mapper", "Shuffler"]
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+_ORDERS_KEPT = 4
+
+
+def position(index: Any, length: int) -> int:
+    """The position that an index, which may be negative, names among `length` elements."""
+    if not -length <= (number := operator.index(index)) < length:
+        raise IndexError(f"Index {number} is out of range for {length} elements")
+    return number % length
+
+
+@functools.lru_cache
+def _seed_in_epoch_zero(seed: int) -> int:
+    return mix(mix(seed, 0), 0)
+
+
+def _itself(element: Any) -> Any:
+    return element
+
+
+@functional_datapipe("map")
+class Mapper(MapDataPipe[U]):
+    """Call a function on each element as it is fetched.
+
+    >>> SequenceWrapper([1, 2]).map(str)[1]
+    '2'
+    """
+
+    def __init__(self, datapipe: MapDataPipe[T], fn: Callable[[T], U] = _itself) -> None:
+        self.datapipe = as_map_pipe(datapipe)
+        self.fn = function("fn", fn)
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(unverified=True)
+
+    def _keys(self) -> Sequence[Any]:
+        return self.datapipe._keys()
+
+    def __getitem__(self, index: Any) -> U:
+        element = self.datapipe[index]
+        try:
+            return self.fn(element)
+        except Exception as error:
+            source = source_text(stated_source(element))
+            raise located(error, self, index=index, source=source)  # noqa: B904
+
+    def __len__(self) -> int:
+        return len(self.datapipe)
+
+
+@functional_datapipe("batch")
+class Batcher(MapDataPipe[DataChunk[T]]):
+    """Group consecutive elements into lists of `batch_size`.
+
+    >>> SequenceWrapper(range(5)).batch(2)[-1]
+    [4]
+    """
+
+    def __init__(
+        self,
+        datapipe: MapDataPipe[T],
+        batch_size: int,
+        drop_last: bool = False,
+        wrapper_class: type[list[Any]] = DataChunk,
+    ) -> None:
+        self.datapipe = as_map_pipe(datapipe)
+        self.batch_size = at_least("batch_size", batch_size, 1)
+        self.drop_last = drop_last
+        self.wrapper_class: Any = function("wrapper_class", wrapper_class)
+
+    def _element_type(self) -> Hint:
+        return batch_type(self.wrapper_class, self.datapipe.element_type)
+
+    def __getitem__(self, index: Any) -> DataChunk[T]:
+        start = position(index, len(self)) * self.batch_size
+        source = self.datapipe
+        keys = source._keys()[start : start + self.batch_size]
+        batch: DataChunk[T] = self.wrapper_class([source[key] for key in keys])
+        return batch
+
+    def __len__(self) -> int:
+        return batch_count(len(self.datapipe), self.batch_size, self.drop_last)
+
+
+@functional_datapipe("shuffle")
+class Shuffler(MapDataPipe[T]):
+    """Put the elements, or those at `indices`, in a random order.
+
+    >>> pipe = SequenceWrapper("abc").shuffle(seed=0)
+    >>> sorted(pipe), list(pipe) == [pipe[0], pipe[1], pipe[2]]
+    (['a', 'b', 'c'], True)
+
+    With no `seed`, each iteration and each epoch of a `DataLoader2` or of new workers has its own
+    order, and plain indexing has one that is drawn on first use.
+    """
+
+    def __init__(
+        self,
+        datapipe: MapDataPipe[T],
+        *,
+        indices: Sequence[Any] | None = None,
+        seed: int | None = None,
+    ) -> None:
+        self.datapipe = as_map_pipe(datapipe)
+        self.indices = indices
+        self.seed = seed
+        self.enabled = True
+        self._own_seed: int | None = None
+        self._orders: dict[int | None, Sequence[Any]] = {}
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(random=True, dormant=not self.enabled)
+
+    def _searched(self) -> list[object]:
+        return [self.datapipe]
+
+    def __getitem__(self, index: Any) -> T:
+        return self.datapipe[self._order()[index]]
+
+    def _order(self) -> Sequence[Any]:
+        seed = self._current_seed() if self.enabled else None
+        if (order := self._orders.get(seed)) is None:
+            order = self.datapipe._keys() if self.indices is None else self.indices
+            if seed is not None:
+                order = list(Dice(seed).shuffled(order))
+            if len(self._orders) >= _ORDERS_KEPT:
+                del self._orders[next(iter(self._orders))]
+            self._orders[seed] = order
+        return order
+
+    def _current_seed(self) -> int:
+        run = current_pass.get()
+        if run is not None and id(self) in run.stage.settings.numbers:
+            return run.seed_for(self, self.seed)
+        if self.seed is not None:
+            return _seed_in_epoch_zero(self.seed)
+        if (worker := get_worker_info()) is not None:  # Each worker must draw the same.
+            return worker.seed - worker.id
+        if self._own_seed is None:
+            self._own_seed = fresh_seed()
+        return self._own_seed
+
+    def __len__(self) -> int:
+        return len(self.datapipe if self.indices is None else self.indices)
