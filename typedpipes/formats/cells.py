@@ -14,8 +14,8 @@ from typedpipes.formats.cells_numbers import Numbers
 from typedpipes.formats.json_values import JsonReader, json_reader
 from typedpipes.formats.table_records import Schema
 from typedpipes.hints import ValidationError, compile_check
-from typedpipes.hints.display import short_repr
 from typedpipes.hints.forms import Form, forms_of
+from typedpipes.hints.glimpses import short_repr
 
 Read: TypeAlias = Callable[[str], object]
 ReadAll: TypeAlias = Callable[[Sequence[str]], Sequence[object] | None]
@@ -45,8 +45,6 @@ class Spelling:
             raise ValueError(
                 f"`date_format` must be a format such as '%d/%m/%Y' but got {self.date_format!r}"
             )
-        if isinstance(self.null_values, str):
-            raise TypeError(f"`null_values` must be a list of texts but got {self.null_values!r}")
 
 
 class Cells:

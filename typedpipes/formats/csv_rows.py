@@ -3,12 +3,11 @@
 import csv
 import functools
 import importlib.util
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from typedpipes.formats.text import Text
-from typedpipes.formats.text_blocks import Block, Blocks, Fault, convert_blocks
+from typedpipes.formats.text_blocks import Block, Blocks, Fault
 
 if TYPE_CHECKING:
     from _csv import Reader
@@ -40,20 +39,8 @@ def _own_csv() -> Any:
     return module
 
 
-def split_rows(text: Text, lines: Iterator[Block[str]], dialect: Dialect) -> Blocks[Row]:
-    """Yield the rows in `lines`, which come from `text`. An empty line is an empty row."""
-
-    def undamaged(rows: Sequence[Row]) -> Sequence[Row] | None:
-        return None if text.damaged else rows
-
-    def checked(row: Row) -> list[Row]:
-        text.check(",".join(map(str, row)))
-        return [row]
-
-    return convert_blocks(_split(lines, dialect), undamaged, checked)
-
-
-def _split(blocks: Iterator[Block[str]], dialect: Dialect) -> Blocks[Row]:
+def split_rows(blocks: Iterator[Block[str]], dialect: Dialect) -> Blocks[Row]:
+    """Yield the rows in these lines. An empty line is an empty row."""
     one_line_rows = True
     for block in blocks:
         if one_line_rows:

@@ -28,6 +28,12 @@ class CsvFormat:
     def __post_init__(self) -> None:
         csv.reader([], **self.dialect)  # Refuse a wrong argument now, not at the first row.
 
+    @property
+    def gives_only_text(self) -> bool:
+        """Whether every cell is a `str`, which some kinds of `quoting` change."""
+        quoting = csv.reader([], **self.dialect).dialect.quoting
+        return quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE)
+
 
 class _Table(NamedTuple):
     header: Row
@@ -42,7 +48,16 @@ def read_rows(stream: IO[Any], csv_format: CsvFormat) -> Blocks[Row]:
     head, lines = peek(text.lines(csv_format.skip_lines), csv_header.SEARCHED_LINES)
     if not text.damaged:  # Otherwise the encoding is the first thing to put right.
         csv_header.refuse_other_delimiter(head, csv_format.dialect)
-    return split_rows(text, lines, csv_format.dialect)
+    return text.checked(split_rows(lines, csv_format.dialect))
+
+
+def read_tuples(stream: IO[Any], csv_format: CsvFormat) -> Blocks[object]:
+    """Yield what `read_rows` does, as tuples."""
+    for block in read_rows(stream, csv_format):
+        if isinstance(block, Fault):
+            yield block
+        else:
+            yield Block(block.positions, list(map(tuple, block.records)))
 
 
 def read_dicts(stream: IO[Any], csv_format: CsvFormat, rest: Mapping[str, Any]) -> Blocks[object]:
@@ -116,14 +131,14 @@ def _find_table(
     text = Text(stream, csv_format.encoding, csv_format.errors)
     head, lines = peek(text.lines(csv_format.skip_lines), csv_header.SEARCHED_LINES)
     dialect = csv_format.dialect
-    if dialect.get("quoting", csv.QUOTE_NONE) != csv.QUOTE_NONE:
+    if not csv_format.gives_only_text:
         dialect = {**dialect, "quoting": csv.QUOTE_MINIMAL}  # Fields, not quotes, give the types.
     if csv_format.fieldnames is None:
         lines_above, dialect = csv_header.find_header(head, names, required, dialect)
         lines = _from_line(lines, csv_format.skip_lines + lines_above + 1)
     else:
         csv_header.refuse_other_delimiter(head, dialect)
-    return _split_off_header(split_rows(text, lines, dialect), csv_format.fieldnames)
+    return _split_off_header(text.checked(split_rows(lines, dialect)), csv_format.fieldnames)
 
 
 def _from_line(blocks: Iterator[Block[str]], first: int) -> Iterator[Block[str]]:

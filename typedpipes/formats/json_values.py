@@ -8,15 +8,12 @@ from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 
 from typedpipes.formats.json_conversion import Misfit, Planner, WrittenFloat, given_fields
-from typedpipes.formats.text import text_lines
-from typedpipes.formats.text_blocks import Blocks, convert_blocks
 from typedpipes.hints import Hint, compile_check, mismatch, record_kind
-from typedpipes.hints.display import short_repr
 from typedpipes.hints.forms import Form
 from typedpipes.hints.records import extra_items
 from typedpipes.hints.syntax import memoized
@@ -99,35 +96,6 @@ def json_decoder(hint: Hint) -> Callable[[bytes | str], object]:
     `ValidationError`, and text that is not JSON raises `json.JSONDecodeError`.
     """
     return json_reader(hint).read
-
-
-def read_json_lines(
-    stream: IO[Any], hint: Hint, skip_lines: int, encoding: str, errors: str
-) -> Blocks[object]:
-    """Yield the value on each line that is not blank."""
-    reader = json_reader(hint)
-
-    def read_line(line: str) -> list[object]:
-        try:
-            return [reader.read(line)] if line.strip() else []
-        except json.JSONDecodeError as error:
-            raise _bad_line(line, error) from None
-
-    lines = text_lines(stream, skip_lines, True, encoding, errors)
-    return convert_blocks(lines, reader.read_all, read_line)
-
-
-def _bad_line(line: str, error: json.JSONDecodeError) -> ValueError:
-    if line.strip() in ("[", "{") or line.rstrip().endswith("},"):
-        advice = "If the whole file is one JSON document, use parse_json_files."
-    elif line.lstrip().startswith(("{", "[")):
-        advice = "Repair it, or pass on_error='skip'."
-    else:
-        advice = "If it stands above the data, pass skip_lines=."
-    return ValueError(
-        f"The line {short_repr(line)} is not JSON: {error.msg.removesuffix(' at')} "
-        f"at column {error.colno}. {advice}"
-    )
 
 
 def _is_native(form: Form) -> bool:

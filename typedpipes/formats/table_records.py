@@ -7,8 +7,8 @@ from typing import Any, Never, TypeAlias
 
 from typedpipes.formats.json_conversion import given_fields
 from typedpipes.hints import Hint, compile_check, format_hint, mismatch, record_kind
-from typedpipes.hints.display import short_repr
 from typedpipes.hints.forms import forms_of
+from typedpipes.hints.glimpses import short_repr
 from typedpipes.hints.records import extra_items
 
 DictMaker: TypeAlias = Callable[[Iterable[Sequence[object]]], list[dict[str, Any]]]

@@ -1,77 +1,80 @@
 """Streams to numbered lines."""
 
-import codecs
 import io
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import IO, Any, AnyStr
+from typing import IO, Any, AnyStr, TypeVar
 
 from typedpipes.formats.text_blocks import Block, Blocks, convert_blocks
+
+T = TypeVar("T", bound=Sequence[object])
 
 MAX_LINE = 1 << 28
 """The most characters in a line: 256 Mi."""
 
 _CHUNK = 1 << 15
-_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
+_BOM = "\ufeff"
 
 
 class Text:
     """The text of a binary or text stream, without its byte-order mark.
 
     A strict decoder that meets a bad byte loses its whole buffer, and with it the line number and
-    the good lines nearby. So bad bytes are let through as surrogates, and `check` refuses just the
-    record that holds one.
+    the good lines nearby. So bad bytes are let through as surrogates, and `checked` refuses just
+    the record that holds one.
     """
 
-    def __init__(
-        self, stream: IO[Any], encoding: str, errors: str, *, keep_line_ends: bool = True
-    ) -> None:
+    def __init__(self, stream: IO[Any], encoding: str, errors: str) -> None:
         if not is_text(stream):
-            stream = io.TextIOWrapper(stream, newline="\n", encoding=encoding)
+            stream = io.TextIOWrapper(stream, encoding, newline="\n")
         self._stream: IO[str] = stream
-        self._escapes = False
-        if isinstance(stream, io.TextIOWrapper):
-            # The reader's options win over the stream's, unless they were left at their defaults.
-            errors = stream.errors or errors if errors == "strict" else errors
-            with suppress(io.UnsupportedOperation):  # It is partly read, so its settings stand.
-                stream.reconfigure(
-                    encoding=None if encoding == "utf-8" else encoding,
-                    errors="surrogateescape" if errors == "strict" else errors,
-                )
-                if keep_line_ends:
-                    stream.reconfigure(newline="")
-                self._escapes = errors == "strict"
+        self._escapes = _reconfigure(stream, encoding, errors)
+        self._encoding = getattr(stream, "encoding", None) or encoding
+        #: Whether a bad byte has been met so far.
         self.damaged = False
-        """Whether a bad byte has been met so far, so that records need `check`."""
 
     def chunks(self) -> Iterator[str]:
         """Yield the text in pieces that end where a line ends."""
         for index, chunk in enumerate(whole_lines(self._stream)):
-            if self._escapes and not chunk.isascii():
-                try:
-                    chunk.encode("utf-32")  # The quickest search for surrogates.
-                except UnicodeEncodeError:
-                    self.damaged = True
-            yield chunk if index else chunk.removeprefix("\ufeff")
+            if self._escapes and bad_byte(chunk, self._encoding):
+                self.damaged = True
+            yield chunk if index else chunk.removeprefix(_BOM)
 
     def lines(self, skip_lines: int) -> Iterator[Block[str]]:
-        """Yield the lines with their ends, which may be those of any system."""
-        return numbered(map(_split_at_any_end, self.chunks()), skip_lines)
+        """Yield the lines with their ends as they are written, which may be any system's."""
+        if isinstance(self._stream, io.TextIOWrapper):
+            with suppress(io.UnsupportedOperation):
+                self._stream.reconfigure(newline="")
+        # `str.splitlines` would also split at form feeds and U+2028, which are data.
+        split = (io.StringIO(chunk, newline="").readlines() for chunk in self.chunks())
+        return numbered(split, skip_lines)
 
-    def check(self, record: str) -> str:
-        """Return `record`, or raise if it holds a byte that the encoding does not allow."""
-        if self.damaged and (escaped := _ESCAPED_BYTE.search(record)):
-            byte = bytes([ord(escaped[0]) - 0xDC00])
-            before = record[: escaped.start()].encode(errors="surrogateescape")
-            raise UnicodeDecodeError(
-                getattr(self._stream, "encoding", "").removesuffix("-sig"),
-                before + byte,
-                len(before),
-                len(before) + 1,
-                "pass the file's encoding, such as encoding='cp1252' or encoding='utf-16'",
-            )
-        return record
+    def checked(self, blocks: Blocks[T]) -> Blocks[T]:
+        """Turn each line or row that holds a bad byte into a fault."""
+
+        def check(record: T) -> list[T]:
+            text = record if isinstance(record, str) else ",".join(map(str, record))
+            if error := bad_byte(text, self._encoding):
+                raise error
+            return [record]
+
+        return convert_blocks(blocks, lambda records: None if self.damaged else records, check)
+
+
+def _reconfigure(stream: IO[str], encoding: str, errors: str) -> bool:
+    """Apply the options that are not at their defaults. Return whether bad bytes are escaped."""
+    if not isinstance(stream, io.TextIOWrapper):
+        return False
+    if errors == "strict":
+        errors = stream.errors or errors
+    try:
+        stream.reconfigure(
+            encoding=None if encoding == "utf-8" else encoding,
+            errors="surrogateescape" if errors == "strict" else errors,
+        )
+    except io.UnsupportedOperation:  # It is partly read, so its own settings stand.
+        return False
+    return errors == "strict"
 
 
 def is_text(stream: IO[Any]) -> bool:
@@ -79,10 +82,26 @@ def is_text(stream: IO[Any]) -> bool:
     return isinstance(stream, io.TextIOBase) or isinstance(stream.read(0), str)
 
 
-def check_encoding(encoding: str, errors: str) -> None:
-    """Raise LookupError now, not at the first bad byte, for an unknown codec or error handler."""
-    codecs.lookup(encoding)
-    codecs.lookup_error(errors)
+def read_text(stream: IO[Any], encoding: str) -> str:
+    """Return all of a stream's text, with bad bytes left for `bad_byte` to find."""
+    _reconfigure(stream, encoding, "strict")
+    content = stream.read()
+    text: str = content if isinstance(content, str) else str(content, encoding, "surrogateescape")
+    return text.removeprefix(_BOM)
+
+
+def bad_byte(text: str, encoding: str) -> UnicodeDecodeError | None:
+    """Return the error for the first byte that the decoder escaped in `text`, if it did any."""
+    if text.isascii():
+        return None
+    try:
+        text.encode("utf-32")  # The quickest search for surrogates.
+    except UnicodeEncodeError as error:
+        read = text[: error.start].encode() + bytes([ord(text[error.start]) & 0xFF])
+        advice = "pass the file's encoding, such as encoding='cp1252' or encoding='utf-16'"
+        name = encoding.removesuffix("-sig")
+        return UnicodeDecodeError(name, read, len(read) - 1, len(read), advice)
+    return None
 
 
 def whole_lines(stream: IO[AnyStr]) -> Iterator[AnyStr]:
@@ -108,27 +127,20 @@ def numbered(chunks: Iterator[list[AnyStr]], skip_lines: int) -> Iterator[Block[
             yield Block(range(first + 1, read + 1), kept)
 
 
-def byte_lines(stream: IO[bytes], skip_lines: int, strip_newline: bool) -> Blocks[bytes]:
-    """Yield the lines of a binary stream, undecoded."""
-    return numbered(_split_lines(whole_lines(stream), b"\n", b"\r", strip_newline), skip_lines)
-
-
-def text_lines(
-    stream: IO[Any], skip_lines: int, strip_newline: bool, encoding: str, errors: str
-) -> Blocks[str]:
-    """Yield the lines of a text stream, or the decoded lines of a binary one."""
-    text = Text(stream, encoding, errors, keep_line_ends=False)
-
-    def undamaged(lines: Sequence[str]) -> Sequence[str] | None:
-        return None if text.damaged else lines
-
-    blocks = numbered(_split_lines(text.chunks(), "\n", "\r", strip_newline), skip_lines)
-    return convert_blocks(blocks, undamaged, lambda line: [text.check(line)])
-
-
-def _split_at_any_end(chunk: str) -> list[str]:
-    # `str.splitlines` would also split at form feeds and U+2028, which are data.
-    return io.StringIO(chunk, newline="").readlines()
+def read_lines(
+    stream: IO[Any],
+    skip_lines: int,
+    encoding: str,
+    errors: str,
+    strip_newline: bool = True,
+    decode: bool = True,
+) -> Blocks[Any]:
+    """Yield the lines of `stream`: as bytes if it is binary and `decode` is false."""
+    if not decode and not is_text(stream):
+        return numbered(_split_lines(whole_lines(stream), b"\n", b"\r", strip_newline), skip_lines)
+    text = Text(stream, encoding, errors)
+    lines = _split_lines(text.chunks(), "\n", "\r", strip_newline)
+    return text.checked(numbered(lines, skip_lines))
 
 
 def _split_lines(

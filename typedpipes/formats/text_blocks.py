@@ -19,7 +19,7 @@ class Block(NamedTuple, Generic[T]):
 
 
 class Fault(NamedTuple):
-    """Why the record that starts at this line or row could not be read."""
+    """Why the record that starts at this line or row could not be read; 0 is the file."""
 
     position: int
     error: Exception

@@ -1,0 +1,71 @@
+"""The loop that the ops which parse `(path, stream)` pairs share."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
+from typing import IO, Any, TypeAlias
+
+from typedpipes.core.failures import located
+from typedpipes.core.passes import Pass
+from typedpipes.formats.text_blocks import Blocks, Fault
+from typedpipes.hints import Hint, describe
+
+Files: TypeAlias = Iterable[tuple[str, IO[Any]]]
+Read: TypeAlias = Callable[[IO[Any]], Blocks[Any]]
+
+
+def parsed(
+    run: Pass, files: Files, read: Read, return_path: bool, unit: str = "line"
+) -> Iterator[Any]:
+    """Yield the records that `read` finds in each file, and close the file."""
+    for file in files:
+        path, stream = _pair(run, file)
+        try:
+            for block in _to_the_last_fault(read, stream):
+                if isinstance(block, Fault):
+                    run.fail(block.error, source=_place(path, unit, block.position))
+                    continue
+                records = zip(repeat(path), block.records) if return_path else block.records
+                if not run.tracing:
+                    yield from records
+                    continue
+                for position, record in zip(block.positions, records, strict=True):
+                    run.source = _place(path, unit, position)
+                    yield record
+        finally:
+            stream.close()
+
+
+def _pair(run: Pass, file: Any) -> tuple[str, IO[Any]]:
+    if not (isinstance(file, tuple | list) and len(file) == 2 and hasattr(file[1], "read")):
+        error = TypeError(
+            f"Expected a (path, stream) pair but got {describe(file)}; add `.open_files()` first"
+        )
+        raise located(error, run.stage.pipe)
+    return file[0], file[1]
+
+
+def _to_the_last_fault(read: Read, stream: IO[Any]) -> Blocks[Any]:
+    """Turn an error that ends the file into a fault of the file as a whole."""
+    try:
+        yield from read(stream)
+    except Exception as error:
+        yield Fault(0, error)
+
+
+def _place(path: str, unit: str, position: int) -> str:
+    return f"{path}, {unit} {position}" if position else str(path)
+
+
+def with_path(hint: Hint, return_path: bool) -> Hint:
+    """The element type of a parser whose records are of type `hint`."""
+    pair: Any = tuple
+    return pair[str, hint] if return_path else hint
+
+
+def known_encoding(encoding: str, errors: str = "strict") -> str:
+    """Return the argument `encoding`. Raise now, not at a bad byte, if either name is unknown."""
+    codecs.lookup_error(errors)
+    return codecs.lookup(encoding).name
