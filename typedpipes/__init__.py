@@ -8,9 +8,11 @@ from typedpipes.core.levels import runtime_validation_disabled, runtime_validati
 from typedpipes.core.pipes import IterDataPipe, MapDataPipe
 from typedpipes.core.registry import functional_datapipe
 from typedpipes.hints import Finite, Shape, ValidationError, issubinstance, issubtype
+from typedpipes.loading import DataLoader2
 
 __all__ = [
     "DataChunk",
+    "DataLoader2",
     "Finite",
     "IterDataPipe",
     "MapDataPipe",

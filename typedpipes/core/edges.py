@@ -61,7 +61,7 @@ def check_edges(root: Node) -> None:
                     "yields": f"{format_hint(given)}{place}",
                     "stage": stage_text(need.source),
                     "wants": format_hint(need.hint),
-                    "next stage": stage_text(pipe),
+                    "next": stage_text(pipe),
                 }
                 raise TypeError(
                     f"A stage yields {format_hint(given)} but the next one wants "

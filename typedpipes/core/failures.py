@@ -20,7 +20,12 @@ _SECONDS_APART = 10
 
 
 def located(
-    error: Exception, pipe: Node, *, index: object = None, source: str | None = None, **more: str
+    error: Exception,
+    pipe: Node,
+    *,
+    index: object = None,
+    source: str | None = None,
+    reader: Node | None = None,
 ) -> Exception:
     """Add the stage, the index, the source and the worker to an error that is about to be raised.
 
@@ -30,7 +35,9 @@ def located(
         leak = error
         error = RuntimeError("A function raised StopIteration, which would end the epoch early")
         error.__cause__ = leak
-    facts = {"stage": stage_text(pipe), **more}
+    facts = {"stage": stage_text(pipe)}
+    if reader is not None:
+        facts["next"] = stage_text(reader)
     if index is not None:
         facts["index"] = repr(index)
     if source is not None:

@@ -51,6 +51,8 @@ class Pass:
         #: In a debug run, the source of the element that was yielded last.
         self.yielded_source: Source = None
         self.yielded = 0
+        #: In a debug run, what the stages below ask of an op that `forwards`.
+        self.wanted: list[Any] = []
         self.trail = Trail(stage.traits.holds, known_op=stage.built_in) if self.tracing else None
         #: For a user's op, which calls `iter()` on its sources itself: those, by id.
         self.inputs: dict[int, Input] = {}

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, SupportsInd
 from torch.utils.data import Dataset, IterableDataset
 from typing_extensions import TypeForm
 
-from typedpipes.core import pickling
+from typedpipes.core import explaining, pickling
+from typedpipes.core.arguments import none_or_at_least
 from typedpipes.core.declarations import declared_type
 from typedpipes.core.dice import mix
 from typedpipes.core.edges import check_edges
@@ -18,6 +19,7 @@ from typedpipes.core.element_types import element_type_of, revise
 from typedpipes.core.metaclass import PipeMeta
 from typedpipes.core.node import Node, graph_of
 from typedpipes.core.origin import label_of, name_of
+from typedpipes.core.profiling import Profile, profile
 from typedpipes.hints import Hint, format_hint, issubtype, require_hint, substitute
 
 if TYPE_CHECKING:
@@ -26,9 +28,9 @@ if TYPE_CHECKING:
 
     from typedpipes.core.methods import IterMethods, MapMethods
 
-    class _IterMethods(IterMethods, UsersIterMethods): ...
+    class _IterMethods(UsersIterMethods, IterMethods): ...
 
-    class _MapMethods(MapMethods, UsersMapMethods): ...
+    class _MapMethods(UsersMapMethods, MapMethods): ...
 
 else:
     _IterMethods = type("_IterMethods", (), {"__module__": __name__})
@@ -79,6 +81,23 @@ class Pipe(Node, metaclass=PipeMeta):
         """Raise TypeError if a stage can never accept what its source yields. Reads no data."""
         check_edges(self)
         return self
+
+    def explain(self) -> str:
+        """The stages as text, with their element types and the place where work is split."""
+        return explaining.explain(self)
+
+    def to_mermaid(self) -> str:
+        """The graph as a Mermaid flowchart, which GitHub and many notebooks draw."""
+        return explaining.to_mermaid(self)
+
+    def profile(self, limit: int | None = None) -> Profile:
+        """Read `limit` elements, or all, and return each stage's counts and own time.
+
+        >>> IterableWrapper(range(9)).batch(4).profile().stages[-1].elements_out
+        3
+        """
+        stream: Any = self if self._streams else self.to_iter_datapipe()  # type: ignore[attr-defined]
+        return profile(stream, none_or_at_least("limit", limit, 0))
 
     def set_seed(self, seed: int) -> Self:
         """Seed this op if it is a random one, or else each random op above it."""

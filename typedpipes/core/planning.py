@@ -21,6 +21,10 @@ from typedpipes.core.stages import Input, Stage
 from typedpipes.core.traits import Traits
 
 
+class UnmarkedError(RuntimeError):
+    """Workers would run a pipe that may or may not split itself."""
+
+
 @dataclass(slots=True)
 class _Place:
     """A pipe, with what is true of it and the pipes above it."""
@@ -132,7 +136,7 @@ def _first_demand(root: _Place, settings: Settings) -> _Demand:
     if root.mark or settings.nested:
         return _Demand()
     if settings.workers.total > 1 and root.foreign is not None:
-        raise RuntimeError(
+        raise UnmarkedError(
             f"{stage_text(root.foreign)}, may or may not split itself among workers, so "
             f"{settings.workers.total} workers could repeat or lose its elements. Add "
             "`.sharding_filter()` after it, or, if it calls `get_worker_info()`, declare "

@@ -239,7 +239,7 @@ class Input:
         self._turn = run.turn
         self._skip = skip
         self._feed = feed
-        self._receiver = run.trail and Receiver(run.trail, reader, stage.pipe)
+        self._receiver = run.trail and Receiver(run.trail, run.wanted, reader, stage)
 
     def __iter__(self) -> Iterator[Any]:
         return self.open(self.level) if self._feed is None else iter(self._feed)
@@ -249,8 +249,7 @@ class Input:
         turn = mix(self._turn, self.times_opened) if self.times_opened else self._turn
         self.times_opened += 1
         run = Pass(self.stage, turn, level)
-        elements = self.stage.open(run, self._skip)
-        return self._receiver.receiving(elements, run) if self._receiver else elements
+        return self._receiver.open(run) if self._receiver else self.stage.open(run, self._skip)
 
     def __len__(self) -> int:
         return len(self.stage)

@@ -125,9 +125,12 @@ def _worker_settings(pipe: Node, graph: Graph) -> Settings:
                 "itself, give the loader `IterableWrapper(dataset, splits_itself=True)`"
             )
     local = pipe._origin.local if pipe._origin else {}
-    epoch = local["epoch"] = local.get("epoch", -1) + 1
+    # A persistent worker keeps its seed, and so must count its epochs.
+    seed = worker.seed - worker.id
+    epoch = local["epoch"] + 1 if local.get("seed") == seed else 0
+    local.update(seed=seed, epoch=epoch)
     workers = Shard(worker.id, worker.num_workers)
-    return Settings(seed=worker.seed - worker.id, epoch=epoch, workers=workers, private=True)
+    return Settings(seed=seed, epoch=epoch, workers=workers, private=True)
 
 
 def _holder(pipe: Node, dataset: object, seen: set[int]) -> object:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedpipes.core.edges import check_edges_once, column_type
 from typedpipes.core.element_types import element_type_of, solved_types
 from typedpipes.core.failures import located
 from typedpipes.core.node import WHOLE_ELEMENT, Need, Node, is_built_in, is_ours
-from typedpipes.core.origin import stage_text
 from typedpipes.core.passes import Pass
 from typedpipes.core.sources import Source, Trail, source_text, stated_source
 from typedpipes.hints import ValidationError, compile_check, guarantees, mismatch
@@ -54,10 +53,10 @@ def traced(elements: Iterator[Any], run: Pass) -> Iterator[Any]:
         raise
 
 
-def _reject(error: ValidationError, run: Pass, source: Source, **more: str) -> None:
+def _reject(error: ValidationError, run: Pass, source: Source, reader: Node | None = None) -> None:
     text = source_text(source, error.path)
     try:
-        located(error, run.stage.pipe, index=run.yielded - 1, source=text, **more)
+        located(error, run.stage.pipe, index=run.yielded - 1, source=text, reader=reader)
         if run.stage.settings.on_error is None:
             raise error
         run.stage.settings.on_error(error)
@@ -65,60 +64,65 @@ def _reject(error: ValidationError, run: Pass, source: Source, **more: str) -> N
         del error  # Its traceback holds this frame.
 
 
+class _Want(NamedTuple):
+    """A need that the types alone do not prove."""
+
+    need: Need
+    passes: Callable[[object], bool]
+    reader: Node
+
+
 class Receiver:
     """The reading end of an edge."""
 
-    def __init__(self, trail: Trail, reader: Stage, source: Node) -> None:
-        self._trail = trail
-        self._reader = reader.pipe
+    def __init__(self, trail: Trail, handed_up: list[_Want], reader: Stage, source: Stage) -> None:
+        self._trail, self._source = trail, source
         # An op that was told to carry on past bad records is left to do so.
         tolerant = reader.built_in and vars(reader.pipe).get("on_error", "raise") != "raise"
-        self._needs = [] if tolerant else _unproven(reader.pipe, source)
+        self._wants = handed_up + ([] if tolerant else _unproven(reader.pipe, source.pipe))
 
-    def receiving(self, elements: Iterator[Any], producer: Pass) -> Iterator[Any]:
-        """Check each element against what the reader asks for, and note its source."""
-        needs, record, reader = self._needs, self._trail.record, self._reader
+    def open(self, producer: Pass) -> Iterator[Any]:
+        """Start the source's pass, checking each element for the reader and noting its source."""
+        wants, record = self._wants, self._trail.record
+        if self._source.traits.forwards:  # The blame belongs further up.
+            producer.wanted, wants = wants, []
 
         def accept(element: object) -> bool:
             source = producer.yielded_source
-            if needs and (error := _unmet(needs, element)):
-                try:
-                    _reject(error, producer, source, wanted_by=stage_text(reader))
-                finally:
-                    del error
+            if wants and (want := _first_unmet(wants, element)):
+                _reject(_mismatch(want.need, element), producer, source, want.reader)
                 return False
             record(element, source)
             return True
 
-        return filter(accept, elements)
+        return filter(accept, self._source.open(producer))
 
 
-def _unproven(reader: Node, source: Node) -> list[tuple[Need, Callable[[object], bool]]]:
+def _unproven(reader: Node, source: Node) -> list[_Want]:
     return [
-        (need, compile_check(need.hint))
+        _Want(need, compile_check(need.hint), reader)
         for need in solved_types(reader).needs
         if need.source is source
         and not guarantees(column_type(element_type_of(source), need.column), need.hint)
     ]
 
 
-def _unmet(
-    needs: list[tuple[Need, Callable[[object], bool]]], element: Any
-) -> ValidationError | None:
-    for need, passes in needs:
-        if need.column is WHOLE_ELEMENT:
-            if not passes(element):
-                return mismatch(element, need.hint)
-            continue
+def _first_unmet(wants: list[_Want], element: Any) -> _Want | None:
+    for want in wants:
         try:
-            value = element[need.column]
+            value = element if want.need.column is WHOLE_ELEMENT else element[want.need.column]
         except (LookupError, TypeError):  # The op reports a missing column itself.
             continue
-        if not passes(value):
-            inner = mismatch(value, need.hint)
-            path = (need.column, *inner.path)
-            return ValidationError.at(need.hint, path, inner.expected, inner.found)
+        if not want.passes(value):
+            return want
     return None
+
+
+def _mismatch(need: Need, element: Any) -> ValidationError:
+    if need.column is WHOLE_ELEMENT:
+        return mismatch(element, need.hint)
+    inner = mismatch(element[need.column], need.hint)
+    return ValidationError.at(need.hint, (need.column, *inner.path), inner.expected, inner.found)
 
 
 def traced_item(pipe: Node, get: Callable[[Any, Any], Any], index: object) -> Any:
@@ -134,6 +138,8 @@ def traced_item(pipe: Node, get: Callable[[Any, Any], Any], index: object) -> An
     passes, source = _own_check(pipe), source_text(stated_source(element))
     if passes is not None and not isinstance(index, slice) and not passes(element):
         raise located(mismatch(element, element_type_of(pipe)), pipe, index=index, source=source)
-    if reader is not None and (error := _unmet(_unproven(reader, pipe), element)):
-        raise located(error, pipe, index=index, source=source, wanted_by=stage_text(reader))
+    if reader is not None and (want := _first_unmet(_unproven(reader, pipe), element)):
+        raise located(
+            _mismatch(want.need, element), pipe, index=index, source=source, reader=reader
+        )
     return element

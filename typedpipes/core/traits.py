@@ -44,6 +44,8 @@ class Traits:
     #: The most inputs that it holds at once. 0 says that each output comes from the input read
     #: last; otherwise a debug run finds an output's source by identity.
     holds: int = 0
+    #: It yields every input unchanged, so what is asked of its outputs can be asked of its inputs.
+    forwards: bool = False
     #: User code makes its outputs, so a debug run checks them against the element type.
     unverified: bool = False
     #: Branches that share one pass over their source have the same object here.

@@ -12,6 +12,7 @@ from typedpipes.iter.collating import *
 from typedpipes.iter.combining import *
 from typedpipes.iter.concurrency import *
 from typedpipes.iter.decoding import *
+from typedpipes.iter.earlier_names import *
 from typedpipes.iter.files import *
 from typedpipes.iter.grouping import *
 from typedpipes.iter.http import *

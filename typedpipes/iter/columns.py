@@ -133,7 +133,7 @@ class Call:
         return [Need(source, substitute(hint, {}), column) for hint, column in pairs]
 
     def result_type(self, source: Node, fn: Callable[..., Any], returns: Hint = _Result) -> Hint:
-        """The type that `fn` returns, or the part of it that the variable in `returns` stands for."""
+        """The type that `fn` returns, or what the variable in the pattern `returns` stands for."""
         element = element_type_of(source)
         return result_type(fn, [column_type(element, each) for each in self.columns], returns)
 

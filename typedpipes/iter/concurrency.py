@@ -43,11 +43,12 @@ class Prefetcher(IterDataPipe[T]):
 
     @property
     def _traits(self) -> Traits:
-        return replace(CONVERTS, holds=self.buffer_size + 2)
+        return replace(CONVERTS, forwards=True, holds=self.buffer_size + 2)
 
     def __iter__(self) -> Iterator[T]:
         stage = running(self).stage
-        if stage.foreign_above and (stage.guarded or stage.isolated):
+        shares_generators = stage.foreign_above and (stage.guarded or stage.isolated)
+        if shares_generators or stage.settings.watch:  # A profile would show only the waiting.
             return iter(self.source_datapipe)
         return read_ahead(self.source_datapipe, self.buffer_size)
 

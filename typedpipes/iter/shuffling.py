@@ -84,6 +84,7 @@ class Shuffler(IterDataPipe[T_co]):
         return Traits(
             splittable=True,
             reorders=True,
+            forwards=True,
             random=True,
             dormant=not self.enabled,
             holds=self.buffer_size + 1,

@@ -63,7 +63,7 @@ class ShardingFilter(IterDataPipe[T]):
 
     @property
     def _traits(self) -> Traits:
-        return Traits(marks_split=True, one_to_one=True)
+        return Traits(marks_split=True, one_to_one=True, forwards=True)
 
     def __iter__(self) -> Iterator[T]:
         return iter(self.source_datapipe)  # The stage takes the share.

@@ -1,0 +1,85 @@
+"""Reading the command line, and handing each command to its module."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from typedpipes.cli.check import check
+from typedpipes.cli.infer import infer
+from typedpipes.cli.stubs import write_stubs
+from typedpipes.cli.targets import WrongCall, load_target
+from typedpipes.cli.terminal import error_text, progress
+from typedpipes.core.profiling import profile
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be an integer >= 1 but got {text!r}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="typedpipes",
+        description="Look inside a pipeline or a dataset.",
+        epilog="Exit status: 0 when all is well, 1 for bad data or types, 2 for a wrong call.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose)
+
+    checking = command("check", "make a debug run, and list the bad records by cause")
+    profiling = command("profile", "time each stage, and name the bottleneck")
+    inferring = command("infer", "print a TypedDict for the records in some files")
+    stubbing = command("stubs", "write the stubs that give your ops' methods their types")
+    for each in (checking, profiling):
+        each.add_argument(
+            "target",
+            metavar="TARGET",
+            help="module:name or file.py:name, of a pipe or of a function that returns one",
+        )
+    inferring.add_argument("files", nargs="+", metavar="FILE", help="tar, JSON Lines, CSV, Parquet")
+    for each in (checking, profiling, inferring):
+        each.add_argument("--limit", type=_positive, metavar="N", help="stop after N elements")
+    checking.add_argument("--json", action="store_true", help="print the report as JSON")
+    stubbing.add_argument("modules", nargs="+", metavar="MODULE", help="a module with ops")
+    stubbing.add_argument("--check", action="store_true", help="write nothing; fail if stale")
+    stubbing.add_argument("--dir", type=Path, default=Path("stubs"), help="default: stubs")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    args = _parser().parse_args(argv)
+    if "" not in sys.path:  # As `python -m` does, so that both spellings find the same modules.
+        sys.path.insert(0, "")
+    try:
+        return _run(args)
+    except WrongCall as error:
+        print(f"typedpipes: {error_text(error, named=False)}", file=sys.stderr)
+        return 2
+    except Exception as error:
+        print(error_text(error), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _run(args: argparse.Namespace) -> int:
+    if args.command == "check":
+        return check(args.target, args.limit, as_json=args.json)
+    if args.command == "stubs":
+        return write_stubs(args.modules, args.dir, args.check)
+    if args.command == "infer":
+        try:
+            print(infer(args.files, args.limit), end="")
+        except FileNotFoundError as error:
+            raise WrongCall(str(error)) from None
+        return 0
+    pipe = load_target(args.target)
+    with progress("profiling", pipe, args.limit) as step:
+        result = profile(pipe, args.limit, step)
+    print(result)
+    return 0

@@ -1,0 +1,147 @@
+"""What one worker, or the main process, does in an epoch, for each kind of dataset."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from typedpipes.core.levels import Level, at_level, chosen_level
+from typedpipes.core.passes import Pass
+from typedpipes.core.pipes import Items, IterDataPipe, MapDataPipe
+from typedpipes.core.settings import Settings, Shard
+from typedpipes.core.stages import context_for, within
+from typedpipes.core.starting import planned, run_with
+from typedpipes.core.traits import Traits
+from typedpipes.iter.batching import Batcher, chunks
+from typedpipes.iter.collating import Collator
+from typedpipes.iter.mapping import Mapper
+from typedpipes.iter.stacking import collate
+from typedpipes.loading.conversion import convert
+
+T = TypeVar("T")
+
+
+class Order(NamedTuple):
+    """The settings of one epoch, which are the same for all of a rank's workers."""
+
+    seed: int
+    epoch: int
+    ranks: Shard
+    level: Level
+    shuffle: bool
+    #: How many answers each worker has given already.
+    delivered: tuple[int, ...]
+
+    def settings(self, workers: Shard) -> Settings:
+        """The settings of one worker's run."""
+        return Settings(
+            seed=self.seed,
+            epoch=self.epoch,
+            ranks=self.ranks,
+            workers=workers,
+            shuffle=self.shuffle,
+            private=True,
+        )
+
+
+class Job(Protocol):
+    """Answers requests with batches."""
+
+    def answers(self, order: Order, workers: Shard, requests: Iterator[Any]) -> Iterator[Any]:
+        """Start an epoch. A stream has its own order, and leaves the requests unread."""
+
+
+class _ShardBatcher(Batcher[T]):
+    """A loader's batches, which are cut after the split even if they drop a remainder."""
+
+    @property
+    def _traits(self) -> Traits:
+        return replace(super()._traits, splittable=True)
+
+
+@dataclass(frozen=True)
+class Batching:
+    """How a loader turns elements into what it yields."""
+
+    size: int | None
+    drop_last: bool
+    collate_fn: Callable[[Any], Any] | None
+
+    @property
+    def finish(self) -> Callable[[Any], Any]:
+        """The function that makes a batch, or converts a single element."""
+        return self.collate_fn or (convert if self.size is None else collate)
+
+    def of_pipe(self, pipe: IterDataPipe[Any]) -> IterDataPipe[Any]:
+        """Append the batching as stages, so that errors and resume know about it."""
+        if self.size is None:
+            return Mapper(pipe, self.finish)
+        batches = _ShardBatcher(pipe, self.size, self.drop_last, list)
+        return Collator(batches, self.collate_fn) if self.collate_fn else Collator(batches)
+
+    def of_elements(self, elements: Iterable[Any], skip: int = 0) -> Iterator[Any]:
+        """Batch a plain stream, after its first `skip` batches."""
+        size, finish = self.size, self.finish
+        for batch in islice(elements if size is None else chunks(elements, size, list), skip, None):
+            if size is None or len(batch) == size or not self.drop_last:
+                yield finish(batch)
+
+
+@dataclass(frozen=True)
+class PipeJob:
+    """Runs a pipe."""
+
+    pipe: IterDataPipe[Any]
+
+    def answers(self, order: Order, workers: Shard, requests: Iterator[Any]) -> Iterator[Any]:
+        with at_level(order.level):
+            return run_with(self.pipe, order.settings(workers), order.delivered[workers.number])
+
+
+@dataclass(frozen=True)
+class IterableJob:
+    """Iterates any other `IterableDataset`, which is left to split itself."""
+
+    dataset: Iterable[Any]
+    batching: Batching | None
+
+    def answers(self, order: Order, workers: Shard, requests: Iterator[Any]) -> Iterator[Any]:
+        skip = order.delivered[workers.number]
+        context = copy_context()
+        context.run(chosen_level.set, order.level)
+        elements = within(context, context.run(partial(iter, self.dataset)))
+        if self.batching is None:
+            return islice(elements, skip, None)
+        return self.batching.of_elements(elements, skip)
+
+
+@dataclass(frozen=True)
+class IndexedJob:
+    """Fetches the index, or the list of indices, that each request holds."""
+
+    dataset: Any
+    batching: Batching
+    #: The requests hold positions, which a pipe with keys of its own must translate.
+    by_position: bool
+
+    def answers(self, order: Order, workers: Shard, requests: Iterator[Any]) -> Iterator[Any]:
+        if isinstance(self.dataset, MapDataPipe):
+            stage = planned(Items(self.dataset), order.settings(Shard(0, 1)))
+            context = context_for(Pass(stage, 0, order.level))
+        else:
+            context = copy_context()
+            context.run(chosen_level.set, order.level)
+        # In a generator, a StopIteration that leaks from the dataset becomes an error.
+        return (context.run(self._fetch, request) for request in requests)
+
+    def _fetch(self, request: Any) -> Any:
+        dataset, single = self.dataset, self.batching.size is None
+        indices = [request] if single else request
+        if self.by_position and not isinstance(keys := dataset._keys(), range):
+            indices = [keys[index] for index in indices]
+        if not single and (fetch_all := getattr(dataset, "__getitems__", None)):
+            return self.batching.finish(fetch_all(indices))
+        elements = [dataset[index] for index in indices]
+        return self.batching.finish(elements[0] if single else elements)

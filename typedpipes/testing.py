@@ -1,0 +1,199 @@
+"""One call that holds a pipe to the promises that every op must keep."""
+
+import gc
+import io
+import json
+import os
+import pickle
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+import torch
+
+from typedpipes.core.chunk import DataChunk
+from typedpipes.core.levels import runtime_validation_enabled
+from typedpipes.core.node import attributes_of
+from typedpipes.core.pipes import IterDataPipe, MapDataPipe
+from typedpipes.core.planning import UnmarkedError
+from typedpipes.core.settings import Settings
+from typedpipes.core.starting import run_with
+from typedpipes.hints import describe
+from typedpipes.iter.indexing import MapToIterConverter
+from typedpipes.iter.splitting import ShardingFilter
+from typedpipes.loading import DataLoader2
+
+__all__ = ["Promise", "check_pipe"]
+
+Promise: TypeAlias = Literal[
+    "types", "second_pass", "independent", "len", "pickle", "shards", "resume", "files"
+]
+
+
+def check_pipe(
+    make_pipe: Callable[[], IterDataPipe[object] | MapDataPipe[object]],
+    *,
+    skip: Iterable[Promise] = (),
+    limit: int = 10_000,
+) -> None:
+    """Raise AssertionError, naming the promise, unless the pipes that `make_pipe` builds keep all.
+
+    >>> check_pipe(lambda: IterableWrapper(range(10)).shuffle().batch(3))
+
+    - "types": the elements match the declared type, in a debug run.
+    - "second_pass": a second pass gives the same elements.
+    - "independent": two iterators don't disturb each other.
+    - "len": a pipe that has a length yields that many elements.
+    - "pickle": a pickled copy gives the same elements.
+    - "shards": the shares of 2 and of 3 workers add up to the whole.
+    - "resume": a loader resumed half-way gives the rest.
+    - "files": stopping early leaves no file open.
+
+    Name in `skip` those that can't apply. A pass is read up to `limit` elements, so an endless
+    pipe need skip only "shards". Our random ops are seeded for the check.
+    """
+    skipped = {skip} if isinstance(skip, str) else set(skip)
+    if unknown := skipped - set(get_args(Promise)):
+        raise ValueError(f"`skip` must name some of {get_args(Promise)} but got {sorted(unknown)}")
+    if not callable(make_pipe):
+        raise TypeError("`make_pipe` must be a function that builds the pipe: `lambda: MyOp(...)`")
+    trial = _Trial(make_pipe, limit)
+    for promise in get_args(Promise):
+        if promise not in skipped:
+            try:
+                getattr(trial, f"check_{promise}")()
+            except Exception as error:
+                cause = "" if isinstance(error, _Broken) else f"{type(error).__name__}: "
+                raise AssertionError(
+                    f'The pipe broke the promise "{promise}": {cause}{error}\n'
+                    f'If that promise cannot apply to it, pass skip=["{promise}"].'
+                ) from error
+
+
+class _Broken(Exception):
+    pass
+
+
+class _Trial:
+    def __init__(self, make_pipe: Callable[[], Any], limit: int) -> None:
+        self._make_pipe, self._limit = make_pipe, limit
+
+    def _pipe(self) -> IterDataPipe[object]:
+        pipe = self._make_pipe()
+        if not isinstance(pipe, IterDataPipe | MapDataPipe):
+            raise _Broken(f"`make_pipe` must return a pipe but returned {describe(pipe)}")
+        return MapToIterConverter(pipe) if isinstance(pipe, MapDataPipe) else pipe
+
+    def _pass(self, pipe: IterDataPipe[object]) -> Iterator[Hashable]:
+        return islice(map(_frozen, run_with(pipe, Settings(seed=0))), self._limit)
+
+    def _loader(self, pipe: IterDataPipe[object], workers: int = 0) -> DataLoader2[Hashable]:
+        return DataLoader2(pipe, None, collate_fn=_frozen, num_workers=workers, seed=0)
+
+    def check_types(self) -> None:
+        with runtime_validation_enabled():
+            list(self._pass(self._pipe()))
+
+    def check_second_pass(self) -> None:
+        pipe = self._pipe()
+        _compare(list(self._pass(pipe)), list(self._pass(pipe)), "the second pass")
+
+    def check_independent(self) -> None:
+        pipe = self._pipe()
+        early = self._pass(pipe)
+        first, second = list(islice(early, 1)), list[Hashable]()
+        for element in self._pass(pipe):
+            second.append(element)
+            first += islice(early, 1)
+        alone = list(self._pass(self._pipe()))
+        _compare(alone, [*first, *early], "the first of two iterators")
+        _compare(alone, second, "the second of two iterators")
+
+    def check_len(self) -> None:
+        pipe = self._pipe()
+        try:
+            length = len(pipe)
+        except TypeError:
+            return
+        if (count := len(list(self._pass(pipe)))) != min(length, self._limit):
+            raise _Broken(f"len() is {length} but a pass gave {count} elements")
+
+    def check_pickle(self) -> None:
+        pipe = self._pipe()
+        twin = pickle.loads(pickle.dumps(pipe))
+        _compare(list(self._pass(pipe)), list(self._pass(twin)), "the pickled copy")
+
+    def check_shards(self) -> None:
+        whole = _tally(islice(self._loader(self._pipe()), self._limit + 1), self._limit)
+        for workers in (2, 3):
+            try:
+                batches = iter(self._loader(self._pipe(), workers))
+            except UnmarkedError:
+                batches = iter(self._loader(ShardingFilter(self._pipe()), workers))
+            if (shared := _tally(islice(batches, 4 * self._limit), 4 * self._limit)) != whole:
+                raise _Broken(
+                    f"{workers} workers lost {(whole - shared).total()} of {whole.total()} "
+                    f"elements and added {(shared - whole).total()}"
+                )
+
+    def check_resume(self) -> None:
+        whole = list(islice(self._loader(self._pipe()), self._limit))
+        stopped, resumed = self._loader(self._pipe()), self._loader(self._pipe())
+        before = list(islice(stopped, len(whole) // 2))
+        resumed.load_state_dict(json.loads(json.dumps(stopped.state_dict())))
+        _compare(whole, [*before, *islice(resumed, self._limit - len(before))], "the resumed run")
+
+    def check_files(self) -> None:
+        pipe = self._pipe()
+        gc.collect()
+        before = len(os.listdir("/dev/fd"))
+        list(islice(self._pass(pipe), 1))
+        if (extra := len(os.listdir("/dev/fd")) - before) > 0:
+            raise _Broken(f"{extra} file(s) stayed open after the iterator was dropped")
+
+
+def _compare(expected: list[Hashable], found: list[Hashable], subject: str) -> None:
+    for index, (one, other) in enumerate(zip(expected, found, strict=False)):
+        if one != other:
+            raise _Broken(f"at {index}, {subject} gave {describe(other)} for {describe(one)}")
+    if len(found) != len(expected):
+        raise _Broken(f"{subject} gave {len(found)} elements for {len(expected)}")
+
+
+def _tally(elements: Iterable[Any], most: int) -> Counter[Hashable]:
+    """Count the elements, looking inside batches, since shards cut those differently."""
+    pending = list(elements)
+    if len(pending) > most:
+        raise _Broken(f"it did not end within {most} elements; raise `limit` if it is finite")
+    tally: Counter[Hashable] = Counter()
+    for element in pending:
+        if isinstance(element, tuple) and element[:1] == (DataChunk.__name__,):
+            pending += element[1:]
+        else:
+            tally[element] += 1
+    return tally
+
+
+def _frozen(value: Any) -> Hashable:
+    """A snapshot of an element that can be compared, hashed and sent between processes."""
+    kind = type(value).__name__
+    if isinstance(value, io.IOBase):
+        return "stream", value.read()
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+        return kind, str(value.dtype), tuple(value.shape), repr(value.tolist())
+    if isinstance(value, Mapping):
+        return kind, frozenset(map(_frozen, value.items()))
+    if isinstance(value, list | tuple):
+        return kind, *map(_frozen, value)
+    if isinstance(value, set | frozenset):
+        return kind, frozenset(map(_frozen, value))
+    if value is None or type(value) in (int, bool, str, bytes):
+        plain: Hashable = value
+        return plain
+    with suppress(AttributeError):
+        return kind, getattr(value, "size", None), value.tobytes()  # An image.
+    state = {name: each for name, each in attributes_of(value).items() if name[:1] != "_"}
+    return kind, _frozen(state) if state else repr(value).partition(" at 0x")[0]
