@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import codecs
+import errno
 import io
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, SupportsIndex, TypeAlias
+
+from typedpipes.formats.chunks import CHUNK_SIZE, read_some, take
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 Opener: TypeAlias = Callable[[], IO[bytes]]
-
-CHUNK_SIZE = 1 << 16
 
 
 class LazyStream(io.BufferedReader):
@@ -53,6 +55,30 @@ class TextStream(io.TextIOWrapper):
         super().__init__(buffer, encoding or "utf-8-sig")
         if position:
             self.seek(position)
+
+    def read(self, size: int | None = -1, /) -> str:
+        """Read up to `size` characters, by default all that are left."""
+        try:
+            return super().read(size)
+        except UnicodeDecodeError as error:
+            self._explain(error)
+            raise
+
+    def readline(self, size: int = -1, /) -> str:  # type: ignore[override]
+        """Read one line, of up to `size` characters."""
+        try:
+            return super().readline(size)
+        except UnicodeDecodeError as error:
+            self._explain(error)
+            raise
+
+    def _explain(self, error: UnicodeDecodeError) -> None:
+        place = self.name
+        if isinstance(self.buffer, LazyStream) and self.seekable():
+            good_bytes = self.buffer.tell() - len(error.object) + error.start
+            text = codecs.iterdecode(take(self.buffer.copy(0), good_bytes), self.encoding, "ignore")
+            place += ", line " + str(1 + sum(piece.count("\n") for piece in text))
+        error.reason += f" in {place}. Pass the file's encoding= to open_files"
 
     def __next__(self) -> str:  # type: ignore[override]
         # The inherited method switches `tell` off, and a copy needs it.
@@ -113,12 +139,13 @@ class _OnDemand(io.RawIOBase):
         if whence == io.SEEK_CUR:
             offset += self._position
         elif whence == io.SEEK_END:
-            offset += self._open().seek(0, io.SEEK_END)
-        if self._file is not None:
-            self._file.seek(max(offset, 0))
+            offset += self._seek_end()
         if offset < 0:
-            self.seek(self._position)
-            raise OSError(f"Can't seek to before the start of {self.name}")
+            raise OSError(errno.EINVAL, "Can't seek to before the start", self.name)
+        if self._file is not None and self._file.seekable():
+            self._file.seek(offset)
+        else:
+            self._release()
         self._position, self._at_end = offset, False
         return offset
 
@@ -127,12 +154,23 @@ class _OnDemand(io.RawIOBase):
         self._release()
         super().close()
 
+    def _seek_end(self) -> int:
+        file = self._open()
+        if file.seekable():
+            self._position = file.seek(0, io.SEEK_END)
+        else:
+            while self._read(CHUNK_SIZE):
+                pass
+        return self._position
+
     def _read(self, size: int) -> bytes:
         if self._at_end:
             return b""
         try:
-            data = self._open().read(size)
-        except BaseException:
+            data = self._open().read() if size < 0 else read_some(self._open(), size)
+        except BaseException as error:
+            if self.name not in str(error):
+                error.add_note(f"while reading {self.name}")
             # After a failure a file may report a clean end. Another read must start afresh.
             self._release()
             raise
@@ -158,6 +196,6 @@ class _OnDemand(io.RawIOBase):
 def _advance(file: IO[bytes], count: int) -> None:
     if file.seekable():
         file.seek(count)
-        return
-    while count and (data := file.read(min(count, CHUNK_SIZE))):
-        count -= len(data)
+    else:
+        for _ in take(file, count):
+            pass

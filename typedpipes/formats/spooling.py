@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import mmap
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import IO, TYPE_CHECKING
@@ -16,14 +16,10 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 MEMORY_LIMIT = 16 << 20
-"""The most bytes of one stream that are kept in memory."""
+"""The most bytes of one stream that are kept in memory: 16 MiB."""
 
-COPY_SIZE = 1 << 20
-
-
-def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
-    """Yield the rest of `stream` in pieces."""
-    return iter(partial(stream.read, COPY_SIZE), b"")
+MAX_SIZE = 1 << 38
+"""The largest size that an archive may claim for a member: 256 GiB."""
 
 
 def spool(chunks: Iterable[bytes], name: str) -> IO[bytes]:

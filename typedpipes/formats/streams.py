@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import copy
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing
 from functools import lru_cache
-from typing import IO, TYPE_CHECKING, Any, Self, TypeVar, cast
+from typing import IO, TYPE_CHECKING, Any, AnyStr, Self, TypeVar, cast
 
+from typedpipes.formats.chunks import chunks_of
 from typedpipes.formats.lazy import LazyStream, TextStream
-from typedpipes.formats.spooling import chunks_of, spool
+from typedpipes.formats.locations import path_text
+from typedpipes.formats.spooling import spool
 
 T = TypeVar("T")
 
@@ -76,15 +79,12 @@ class StreamWrapper(_Proxy):  # type: ignore[misc]
         return f"StreamWrapper({self.file_obj!r})"
 
 
-@lru_cache(maxsize=256)
-def is_stream_type(cls: type) -> bool:
-    """Tell whether the instances of `cls` are streams."""
-    return issubclass(cls, (io.IOBase, StreamWrapper))
+def _is_stream_or_container(cls: type) -> bool:
+    return issubclass(cls, (*_CONTAINERS, io.IOBase, StreamWrapper))
 
 
-@lru_cache(maxsize=256)
-def _may_hold_stream(cls: type) -> bool:
-    return issubclass(cls, _CONTAINERS) or is_stream_type(cls)
+# IOBase is an abstract class, which makes asking it slow.
+_may_hold_stream: Callable[[type], bool] = lru_cache(maxsize=256)(_is_stream_or_container)
 
 
 def holds_stream(element: object) -> bool:
@@ -93,16 +93,14 @@ def holds_stream(element: object) -> bool:
     >>> holds_stream(("a.txt", io.BytesIO())), holds_stream({"a.txt": b""})
     (True, False)
     """
-    kind: type = type(element)
-    return _may_hold_stream(kind) and _search(element, set())
+    return _may_hold_stream(type(element)) and _search(element, set())
 
 
 def _search(value: object, seen: set[int]) -> bool:
     if not isinstance(value, _CONTAINERS):
         return True
     items = value.values() if isinstance(value, dict) else value
-    kinds: set[type] = set(map(type, items))
-    suspects = {kind for kind in kinds if _may_hold_stream(kind)}
+    suspects = set(filter(_may_hold_stream, set(map(type, items))))
     if not suspects or id(value) in seen:
         return False
     seen.add(id(value))
@@ -154,6 +152,51 @@ def duplicate(stream: IO[Any]) -> IO[Any]:
         return spool(chunks_of(stream), "a copy")
     finally:
         stream.seek(start)
+
+
+def named(pair: tuple[str, T]) -> tuple[str, T]:
+    """Return `pair`, which must be a path and its content, with the path as a `str`."""
+    if type(pair) is tuple and len(pair) == 2 and type(pair[0]) is str:
+        return pair
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError(
+            f"Expected a (path, stream) pair, but found {type(pair).__name__}. "
+            "To open paths, add .open_files()"
+        )
+    return path_text(pair[0]), pair[1]
+
+
+def consuming(stream: IO[AnyStr]) -> AbstractContextManager[IO[AnyStr]]:
+    """Return a context in which to read `stream`, and which then closes it.
+
+    A stream in memory holds nothing open, so it is read through a copy and can be read again.
+    """
+    if not hasattr(stream, "read"):
+        raise TypeError(
+            f"Expected a stream, but found {type(stream).__name__}. "
+            "Get one from .open_files(), or wrap bytes in io.BytesIO"
+        )
+    return closing(duplicate(stream) if type(stream) in (io.BytesIO, io.StringIO) else stream)
+
+
+def binary(stream: IO[bytes]) -> IO[bytes]:
+    """Return `stream`, or raise if it is a text stream."""
+    if isinstance(stream, LazyStream) or not isinstance(cast(object, stream.read(0)), str):
+        return stream
+    raise TypeError('Expected a binary stream, but found a text one. Use .open_files("b")')
+
+
+def read_all(stream: IO[AnyStr]) -> AnyStr:
+    """Return what `stream` has left, as `consuming` reads it."""
+    if type(stream) is io.BytesIO:  # As most archive members are.
+        return stream.getvalue()[stream.tell() :]
+    with consuming(stream) as file:
+        return file.read()
+
+
+def read_bytes(stream: IO[bytes]) -> bytes:
+    """As `read_all`, for a stream that must be binary."""
+    return read_all(stream if type(stream) is io.BytesIO else binary(stream))
 
 
 def is_seekable(stream: IO[Any]) -> bool:

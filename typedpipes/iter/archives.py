@@ -1,1 +1,227 @@
-__all__: list[str] = []
+"""Archives, compressed files and their checksums."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import IO, TypeAlias
+
+from typedpipes.core.arguments import OnError, at_least, error_policy
+from typedpipes.core.passes import Pass, running
+from typedpipes.core.pipes import IterDataPipe
+from typedpipes.core.registry import functional_datapipe
+from typedpipes.core.traits import CONVERTS, Traits
+from typedpipes.core.wrapper import as_pipe
+from typedpipes.formats.compression import Codec, decompressed
+from typedpipes.formats.hashing import DataT, digest_of, require_hash_type
+from typedpipes.formats.locations import extension_of, is_macos_litter, is_url, member_name, redact
+from typedpipes.formats.streams import binary, consuming, named
+from typedpipes.formats.tar import tar_members
+from typedpipes.formats.zip import zip_members
+
+__all__ = ["Decompressor", "HashChecker", "TarArchiveLoader", "ZipArchiveLoader"]
+
+File: TypeAlias = tuple[str, IO[bytes]]
+
+_UNPACKS = Traits(splittable=True, unpacks_archives=True)
+_TAR_MODE = re.compile(r"r([:|](\*|tar|gz|bz2|xz|zst)?)?")
+_ARCHIVES = ("tar", "zip")
+_CODECS: dict[str, Codec] = {
+    "gzip": "gzip",
+    "bz2": "bz2",
+    "lzma": "lzma",
+    "xz": "lzma",
+    "zstd": "zstd",
+}
+
+
+@functional_datapipe("load_from_tar")
+class TarArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]]):
+    """Yield `(archive/member, stream)` for each file in each tar archive.
+
+    >>> import pathlib, tarfile
+    >>> _ = pathlib.Path("a.txt").write_text("hello")
+    >>> with tarfile.open("one.tar.gz", "w:gz") as tar:
+    ...     tar.add("a.txt")
+    >>> list(IterableWrapper(["one.tar.gz"]).open_files("b").load_from_tar().read_from_stream())
+    [('one.tar.gz/a.txt', b'hello')]
+
+    Compression is detected, whatever `mode` says, and the stream need not be seekable. Members
+    don't depend on the archive, so they can be shuffled or forked. A link has the content of its
+    target. Folders and the metadata files of macOS are left out. A cut or damaged archive is an
+    error, and `on_error="skip"` skips what remains of it.
+    """
+
+    def __init__(
+        self,
+        datapipe: Iterable[tuple[str, IO[bytes]]],
+        mode: str = "r:*",
+        length: int = -1,
+        *,
+        on_error: OnError = "raise",
+    ) -> None:
+        if not (isinstance(mode, str) and _TAR_MODE.fullmatch(mode)):
+            raise ValueError(f'`mode` must be one for reading, such as "r:*", but got {mode!r}')
+        self.datapipe = as_pipe(datapipe)
+        self.mode = mode
+        self.length = at_least("length", length, -1)
+        self.on_error = error_policy(on_error)
+
+    @property
+    def _traits(self) -> Traits:
+        return _UNPACKS
+
+    def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
+        return _unpack(self.datapipe, tar_members, running(self))
+
+    def __len__(self) -> int:
+        return super().__len__() if self.length == -1 else self.length
+
+
+@functional_datapipe("load_from_zip")
+class ZipArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]]):
+    """Yield `(archive/member, stream)` for each file in each zip archive.
+
+    >>> import zipfile
+    >>> with zipfile.ZipFile("one.zip", "w") as archive:
+    ...     archive.writestr("a.txt", "hello")
+    >>> list(IterableWrapper(["one.zip"]).open_files("b").load_from_zip().read_from_stream())
+    [('one.zip/a.txt', b'hello')]
+
+    Members and errors are as in `load_from_tar`. A stream that can't seek is first copied aside.
+    """
+
+    def __init__(
+        self,
+        datapipe: Iterable[tuple[str, IO[bytes]]],
+        length: int = -1,
+        *,
+        on_error: OnError = "raise",
+    ) -> None:
+        self.datapipe = as_pipe(datapipe)
+        self.length = at_least("length", length, -1)
+        self.on_error = error_policy(on_error)
+
+    @property
+    def _traits(self) -> Traits:
+        return _UNPACKS
+
+    def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
+        return _unpack(self.datapipe, zip_members, running(self))
+
+    def __len__(self) -> int:
+        return super().__len__() if self.length == -1 else self.length
+
+
+def _unpack(
+    archives: Iterable[File], members: Callable[[IO[bytes], str], Iterator[File]], run: Pass
+) -> Iterator[File]:
+    for pair in archives:
+        try:
+            path, stream = named(pair)
+            archive = redact(path) if is_url(path) else os.path.normpath(path)
+            with consuming(stream) as file:
+                for name, content in members(binary(file), archive):
+                    if "/" in name or name < "/":  # It has a folder, or may start with a dot.
+                        name = member_name(name)
+                        if is_macos_litter(name):
+                            continue
+                    yield f"{archive}/{name}", content
+        except Exception as error:
+            run.fail(error, pair)
+
+
+@functional_datapipe("decompress")
+class Decompressor(IterDataPipe[tuple[str, IO[bytes]]]):
+    """Decompress each stream as it is read, from gzip, bz2, xz (`"lzma"`) or zstd.
+
+    >>> import gzip, io
+    >>> files = IterableWrapper([("a.txt.gz", io.BytesIO(gzip.compress(b"hello")))])
+    >>> list(files.decompress().read_from_stream())
+    [('a.txt.gz', b'hello')]
+
+    Without a `file_type`, the content tells the format. A `.tar` or `.zip` file is passed on as
+    it is, for `load_from_tar` or `load_from_zip`.
+    """
+
+    def __init__(
+        self, source_datapipe: Iterable[tuple[str, IO[bytes]]], file_type: str | None = None
+    ) -> None:
+        choices = (*_CODECS, *_ARCHIVES)
+        if file_type is not None and str(file_type).lower() not in choices:
+            raise ValueError(f"`file_type` must be one of {choices} but got {file_type!r}")
+        self.source_datapipe = as_pipe(source_datapipe)
+        self.file_type = file_type and file_type.lower()
+
+    @property
+    def _traits(self) -> Traits:
+        return CONVERTS
+
+    def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
+        run = running(self)
+        for pair in self.source_datapipe:
+            try:
+                path, stream = named(pair)
+                if (self.file_type or extension_of(path)) not in _ARCHIVES:
+                    stream = decompressed(stream, redact(path), _CODECS.get(self.file_type or ""))
+            except Exception as error:
+                run.fail(error, pair)
+            else:
+                yield path, stream
+
+    def __len__(self) -> int:
+        return len(self.source_datapipe)
+
+
+@functional_datapipe("check_hash")
+class HashChecker(IterDataPipe[tuple[str, DataT]]):
+    """Pass on each `(path, data)` pair once its hash is the one in `hash_dict`, or else raise.
+
+    >>> files = IterableWrapper([("a.txt", b"hello")])
+    >>> list(files.check_hash({"a.txt": "5d41402abc4b2a76b9719d911017c592"}, "md5"))
+    [('a.txt', b'hello')]
+
+    `data` is bytes, text (hashed as UTF-8) or a binary stream. A remote stream is fetched only
+    once. With `rewind=False`, a stream is left at its end.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[tuple[str, DataT]],
+        hash_dict: Mapping[str, str] | Mapping[os.PathLike[str], str],
+        hash_type: str = "sha256",
+        rewind: bool = True,
+    ) -> None:
+        self.source_datapipe: IterDataPipe[tuple[str, DataT]] = as_pipe(source_datapipe)
+        self.hash_dict = {redact(os.fspath(path)): each for path, each in hash_dict.items()}
+        self.hash_type = require_hash_type(hash_type)
+        self.rewind = rewind
+
+    @property
+    def _traits(self) -> Traits:
+        return CONVERTS
+
+    def __iter__(self) -> Iterator[tuple[str, DataT]]:
+        run = running(self)
+        for pair in self.source_datapipe:
+            try:
+                path, data = named(pair)
+                checked = self._checked(redact(path), data)
+            except Exception as error:
+                run.fail(error, pair)
+            else:
+                yield path, checked
+
+    def _checked(self, path: str, data: DataT) -> DataT:
+        if path not in self.hash_dict:
+            like = next((f", only for paths like {key}" for key in self.hash_dict), "")
+            raise RuntimeError(f"`hash_dict` has no hash for {path}{like}")
+        found, data = digest_of(data, path, self.hash_type, self.rewind)
+        if found != self.hash_dict[path].lower():
+            raise RuntimeError(
+                f"The {self.hash_type} hash of {path} is {found}, which does not match the "
+                f"expected {self.hash_dict[path]}. Fetch the file again"
+            )
+        return data
+
+    def __len__(self) -> int:
+        return len(self.source_datapipe)

@@ -1,1 +1,175 @@
-__all__: list[str] = []
+"""Grouping files into samples, and decoding them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import IO, Any, TypeVar, get_args, overload
+
+from typedpipes.core.arguments import OnError, error_policy
+from typedpipes.core.passes import running
+from typedpipes.core.pipes import IterDataPipe
+from typedpipes.core.registry import functional_datapipe
+from typedpipes.core.traits import CONVERTS, Traits
+from typedpipes.core.wrapper import as_pipe
+from typedpipes.formats.handlers import DEFAULT_HANDLERS, Handler
+from typedpipes.formats.locations import extension_of
+from typedpipes.formats.routing import Decoder
+from typedpipes.formats.samples import KeyRule, RepeatedFieldError, group_samples
+from typedpipes.formats.streams import named
+from typedpipes.hints import Hint, describe, record_kind
+
+__all__ = ["RoutedDecoder", "SampleDecoder", "WebDataset"]
+
+T = TypeVar("T")
+
+
+@functional_datapipe("webdataset")
+class WebDataset(IterDataPipe[dict[str, Any]]):
+    """Join neighbouring `(path, data)` pairs that differ only in extension into a dict each.
+
+    >>> files = IterableWrapper([("d/a.png", b"A"), ("d/a.cls", b"0"), ("d/b.png", b"B")])
+    >>> list(files.webdataset())
+    [{'__key__': 'd/a', '.png': b'A', '.cls': b'0'}, {'__key__': 'd/b', '.png': b'B'}]
+
+    The key ends at the first dot of the file's name, so `a.seg.png` is the field `.seg.png` of `a`.
+    For names like `v1.0.jpg`, pass `key_rule="last_dot"`. A field that comes twice is an error. A
+    file with no dot, such as `LICENSE`, is in no sample.
+    """
+
+    def __init__(
+        self, source_datapipe: Iterable[tuple[str, object]], *, key_rule: KeyRule = "first_dot"
+    ) -> None:
+        if key_rule not in get_args(KeyRule):
+            raise ValueError(f'`key_rule` must be "first_dot" or "last_dot" but got {key_rule!r}')
+        self.source_datapipe = as_pipe(source_datapipe)
+        self.key_rule = key_rule
+
+    @property
+    def _traits(self) -> Traits:
+        return Traits(joins_neighbours=True)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        run = running(self)
+        try:
+            yield from group_samples(self.source_datapipe, self.key_rule)
+        except RepeatedFieldError as error:
+            run.fail(error)
+
+
+@functional_datapipe("decode")
+class SampleDecoder(IterDataPipe[T]):
+    """Decode each sample of `webdataset()` to a validated record, or else each field by extension.
+
+    >>> from typing import NamedTuple
+    >>> class Sample(NamedTuple):
+    ...     txt: str
+    ...     cls: int
+    >>> samples = IterableWrapper([("a.txt", b"cat"), ("a.cls", b"3")]).webdataset()
+    >>> list(samples.decode(into=Sample)), list(samples.decode())
+    ([Sample(txt='cat', cls=3)], [{'__key__': 'a', '.txt': 'cat', '.cls': 3}])
+
+    `into` is a TypedDict, NamedTuple or dataclass whose fields are named for the extensions, as in
+    `png` or `seg_png`. Only those fields are decoded, each to its declared type, and nothing is
+    resized to fit. `handlers` are tried before the built-in decoding.
+    """
+
+    @overload
+    def __init__(
+        self: "SampleDecoder[dict[str, Any]]",
+        datapipe: Iterable[Mapping[str, Any]],
+        *handlers: Handler,
+        into: None = None,
+        on_error: OnError = "raise",
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        datapipe: Iterable[Mapping[str, Any]],
+        *handlers: Handler,
+        into: type[T],
+        on_error: OnError = "raise",
+    ) -> None: ...
+    def __init__(
+        self,
+        datapipe: Iterable[Mapping[str, Any]],
+        *handlers: Handler,
+        into: type[T] | None = None,
+        on_error: OnError = "raise",
+    ) -> None:
+        if into is not None and record_kind(into) is None:
+            raise TypeError(
+                f"`into` must be a TypedDict, NamedTuple or dataclass but got {describe(into)}"
+            )
+        if any(record_kind(each) for each in handlers if isinstance(each, type)):
+            raise TypeError("Pass the record type by keyword, as in decode(into=Sample)")
+        self.datapipe = as_pipe(datapipe)
+        self.handlers = Decoder(*handlers).handlers
+        self.into = into
+        self.on_error = error_policy(on_error)
+
+    @property
+    def _traits(self) -> Traits:
+        return CONVERTS
+
+    def _element_type(self) -> Hint:
+        return self.into or dict[str, Any]
+
+    def __iter__(self) -> Iterator[T]:
+        from typedpipes.formats.sample_records import sample_decoder, source_of
+
+        run, decode = running(self), sample_decoder(self.into, self.handlers)
+        for sample in self.datapipe:
+            try:
+                record = decode(sample)
+            except Exception as error:
+                run.fail(error, source=source_of(error, sample))
+            else:
+                yield record
+
+    def __len__(self) -> int:
+        return len(self.datapipe) if self.on_error == "raise" else super().__len__()
+
+
+@functional_datapipe("routed_decode")
+class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
+    """Decode each `(path, data)` pair with the first of `handlers` that takes its extension.
+
+    >>> list(IterableWrapper([("a.json", b"[1]"), ("a.xyz", b"?")]).routed_decode())
+    [('a.json', [1]), ('a.xyz', b'?')]
+
+    The default handlers are `basichandlers` and `imagehandler("torch")`. See
+    `typedpipes.decoders.Decoder` for the rules.
+    """
+
+    def __init__(
+        self,
+        datapipe: Iterable[tuple[str, IO[bytes] | bytes]],
+        *handlers: Handler,
+        key_fn: Callable[[str], str] = extension_of,
+        on_error: OnError = "raise",
+    ) -> None:
+        self.datapipe = as_pipe(datapipe)
+        self.decoder = Decoder(*(handlers or DEFAULT_HANDLERS), key_fn=key_fn)
+        self.on_error = error_policy(on_error)
+
+    def add_handler(self, *handler: Handler) -> None:
+        """Put more handlers ahead of those that it has."""
+        self.decoder.add_handler(*handler)
+
+    @property
+    def _traits(self) -> Traits:
+        return CONVERTS
+
+    def __iter__(self) -> Iterator[tuple[str, Any]]:
+        run = running(self)
+        for pair in self.datapipe:
+            path = None
+            try:
+                path, data = named(pair)
+                value = self.decoder.decode_file(path, data)
+            except Exception as error:
+                run.fail(error, source=path)
+            else:
+                run.source = path
+                yield path, value
+
+    def __len__(self) -> int:
+        return len(self.datapipe) if self.on_error == "raise" else super().__len__()

@@ -1,1 +1,79 @@
-__all__: list[str] = []
+"""Reading over HTTP."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import IO
+
+from typedpipes.core.arguments import at_least
+from typedpipes.core.passes import running
+from typedpipes.core.pipes import IterDataPipe
+from typedpipes.core.registry import functional_datapipe
+from typedpipes.core.traits import CONVERTS, EXPANDS, Traits
+from typedpipes.formats.chunks import chunks_of
+from typedpipes.formats.http import DEFAULT_RETRIES, DEFAULT_TIMEOUT, HttpClient
+from typedpipes.formats.locations import path_text, redact
+from typedpipes.formats.spooling import spool
+from typedpipes.hints import describe
+from typedpipes.iter.files import locations
+
+__all__ = ["HttpReader"]
+
+
+@functional_datapipe("read_from_http")
+class HttpReader(IterDataPipe[tuple[str, IO[bytes]]]):
+    """Pair each URL, less its credentials, with a stream of the response's body.
+
+    >>> [url for url, body in HttpReader(["https://ann:secret@example.com/a.tar?token=abc"])]
+    ['https://example.com/a.tar']
+
+    The request is made at the first read, so that is where a failure is raised, as an `OSError`.
+    `timeout` is the longest wait, in seconds, for a connection or for more bytes. A request that
+    fails in a way that may pass is tried `retries` more times, with growing pauses or as
+    `Retry-After` says. A body that is cut short is an error.
+
+    `skip_on_error=True` fetches each body before it is yielded, and leaves out, with a warning,
+    the URLs that fail. The remaining options mean what they do in `requests`.
+    """
+
+    def __init__(
+        self,
+        source_datapipe: Iterable[str],
+        timeout: float | None = DEFAULT_TIMEOUT,
+        skip_on_error: bool = False,
+        *,
+        retries: int = DEFAULT_RETRIES,
+        headers: Mapping[str, str] | None = None,
+        params: Mapping[str, object] | None = None,
+        auth: tuple[str, str] | None = None,
+        allow_redirects: bool = True,
+        verify: bool | str = True,
+    ) -> None:
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise ValueError(f"`timeout` must be seconds > 0, or None, but got {describe(timeout)}")
+        retries = at_least("retries", retries, 0)
+        self.source_datapipe = locations(source_datapipe)
+        self.skip_on_error = skip_on_error
+        self._client = HttpClient(timeout, retries, headers, params, auth, allow_redirects, verify)
+
+    @property
+    def _traits(self) -> Traits:
+        return EXPANDS if self.skip_on_error else CONVERTS
+
+    def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
+        run = running(self)
+        for location in self.source_datapipe:
+            try:
+                url = path_text(location)
+                body = self._client.stream(url)
+                if self.skip_on_error:
+                    body = spool(chunks_of(body), redact(url))
+            except Exception as error:
+                if self.skip_on_error:
+                    warnings.warn(f"{error}, skipping", stacklevel=1)
+                else:
+                    run.fail(error)
+            else:
+                yield redact(url), body
+
+    def __len__(self) -> int:
+        return super().__len__() if self.skip_on_error else len(self.source_datapipe)

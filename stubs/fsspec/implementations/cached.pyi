@@ -1,0 +1,4 @@
+from fsspec import AbstractFileSystem
+
+class SimpleCacheFileSystem(AbstractFileSystem):
+    storage: list[str]

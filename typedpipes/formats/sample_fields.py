@@ -1,0 +1,148 @@
+"""One member of a sample to a value of its field's type."""
+
+import enum
+from collections.abc import Callable
+from functools import partial
+from types import NoneType
+from typing import Annotated, Any, Literal, TypeAlias
+
+import numpy as np
+import torch
+
+from typedpipes.formats.handlers import (
+    AUDIO_EXTENSIONS,
+    DEFAULT_HANDLERS,
+    JSON_EXTENSIONS,
+    PICKLE_EXTENSIONS,
+    audiohandler,
+    basichandlers,
+    decode_text,
+)
+from typedpipes.formats.image_arrays import MODES, ImageDecoder
+from typedpipes.formats.image_files import is_image_extension, open_image
+from typedpipes.formats.routing import Decoder
+from typedpipes.hints import ArraySpec, Hint, array_spec, overlaps, union_members, union_of, unwrap
+from typedpipes.hints.ancestry import class_of
+
+Decode: TypeAlias = Callable[[bytes], object]
+
+_SCALARS = (int, float, bool, Literal)
+
+
+def without_none(hint: Hint) -> Hint:
+    """Return `hint` with None taken out of it, if it is a union."""
+    members = [member for member in union_members(hint) if unwrap(member)[0] is not NoneType]
+    return union_of(members) if members else hint
+
+
+def field_decoder(hint: Hint, extension: str) -> Decode:
+    """Return the function that reads a file with `extension` as a `hint`.
+
+    The function does what it can. Whether its result fits `hint` is for the caller to check.
+    """
+    wanted = without_none(hint)
+    bare, spec = unwrap(wanted)[0], array_spec(wanted)
+    if bare is bytes:
+        return bytes
+    if extension in JSON_EXTENSIONS and spec is None:
+        from typedpipes.formats.json_values import json_decoder  # It imports msgspec.
+
+        return json_decoder(hint)
+    if bare is str:
+        return decode_text
+    if isinstance(bare, type) and bare.__module__.startswith("PIL."):
+        return open_image
+    if extension in PICKLE_EXTENSIONS:
+        return _refuse_pickle
+    if spec is not None:
+        return _array_decoder(wanted, spec, extension)
+    if extension in AUDIO_EXTENSIONS and class_of(bare) is tuple:
+        return partial(audiohandler, extension)
+    if _is_scalar(wanted) and extension not in ("npy", "pt", "pth"):
+        return _integer if bare is int else partial(_scalar, hint)
+    return partial(Decoder(*DEFAULT_HANDLERS).decode_file, f".{extension}")
+
+
+def _array_decoder(hint: Hint, spec: ArraySpec, extension: str) -> Decode:
+    tensor = spec.kind is torch.Tensor
+    if extension in AUDIO_EXTENSIONS:
+        return lambda data: _as_kind((audiohandler(extension, data) or [None])[0], tensor)
+    if extension in JSON_EXTENSIONS:
+        return partial(_json_array, spec)
+    if extension in ("npy", "npz", "pt", "pth") or not is_image_extension(extension):
+        return lambda data: _as_kind(_basic(extension, data), tensor)
+
+    dims = spec.shape.dims if spec.shape else (...,)
+    flat = len(dims) == 2 and ... not in dims
+    count = 1 if flat else dims[-3 if tensor else -1] if len(dims) >= 3 else None
+    channels = count if isinstance(count, int) and count in MODES else None
+    dtype = spec.dtype if spec.dtype is not None else _dtype_in_family(hint, spec)
+    if dtype is torch.bfloat16:  # numpy has no such type.
+        decode = ImageDecoder(True, channels, np.dtype(np.float32), flat)
+        return lambda data: torch.as_tensor(decode(data), dtype=torch.bfloat16)
+    return ImageDecoder(tensor, channels, None if dtype is None else _numpy_dtype(dtype), flat)
+
+
+def _dtype_in_family(hint: Hint, spec: ArraySpec) -> np.dtype[Any] | None:
+    """Choose a dtype for a hint such as `NDArray[np.floating]`. None keeps the file's own."""
+    annotated: Any = Annotated
+    dtypes = map(np.dtype, ("uint8", "float32", "int64"))
+    found = next((each for each in dtypes if overlaps(annotated[spec.kind, each], hint)), None)
+    return None if found == np.uint8 else found
+
+
+def _numpy_dtype(dtype: torch.dtype | np.dtype[Any]) -> np.dtype[Any]:
+    return np.dtype(str(dtype).removeprefix("torch."))
+
+
+def _basic(extension: str, data: bytes) -> object:
+    value = basichandlers(extension, data)
+    return data if value is None else value
+
+
+def _as_kind(value: object, tensor: bool) -> object:
+    """Move an array between numpy and torch, which changes neither its dtype nor its shape."""
+    if tensor and isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+        return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), copy=False))
+    return value.numpy(force=True) if not tensor and isinstance(value, torch.Tensor) else value
+
+
+def _json_array(spec: ArraySpec, data: bytes) -> object:
+    document = basichandlers("json", data)
+    array = np.array(document)
+    if array.dtype.kind not in "biuf":
+        return document
+    if spec.dtype is not None:  # JSON's numbers have no width, so any that holds them will do.
+        dtype = _numpy_dtype(spec.dtype)
+        if dtype.kind == "f" or np.array_equal(array.astype(dtype), array):
+            array = array.astype(dtype)
+    return _as_kind(array, spec.kind is torch.Tensor)
+
+
+def _is_scalar(hint: Hint) -> bool:
+    kinds = [unwrap(member)[0] for member in union_members(hint)]
+    return all(isinstance(kind, enum.EnumType) or class_of(kind) in _SCALARS for kind in kinds)
+
+
+def _integer(data: bytes) -> object:
+    try:
+        return int(data)
+    except ValueError:
+        return _scalar(int, data)
+
+
+def _scalar(hint: Hint, data: bytes) -> object:
+    """Convert text such as `0.5`, `true` or an enum's value. If that fails, return the text."""
+    import msgspec
+
+    text = decode_text(data).strip()
+    try:
+        return msgspec.convert(text, hint, strict=False)
+    except msgspec.ValidationError:
+        return text or None
+
+
+def _refuse_pickle(data: bytes) -> object:
+    raise ValueError(
+        "Unpickling runs code from the file. If you trust it, pass `picklehandler` to `decode`"
+    )

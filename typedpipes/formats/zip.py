@@ -1,0 +1,47 @@
+"""Zip archives to their files."""
+
+import io
+from collections.abc import Iterator
+from typing import IO
+
+from typedpipes.formats.chunks import chunks_of
+from typedpipes.formats.spooling import MAX_SIZE, MEMORY_LIMIT, spool
+from typedpipes.formats.streams import is_seekable
+
+_END_RECORD_SIZE = 22
+
+
+def zip_members(stream: IO[bytes], archive: str) -> Iterator[tuple[str, IO[bytes]]]:
+    """Yield the name and content of each file in a zip stream, having checked its CRC."""
+    from zipfile import BadZipFile, ZipFile
+
+    if not is_seekable(stream):  # The table of contents comes last.
+        stream = spool(chunks_of(stream), archive)
+    with ZipFile(stream) as file:
+        entries = file.infolist()
+        if _stated_count(stream, len(file.comment)) not in (None, len(entries) & 0xFFFF):
+            raise BadZipFile(f"The table of contents of {archive} is damaged")
+        for entry in entries:
+            name = entry.filename
+            if name.endswith("/") and not entry.file_size:
+                continue
+            if entry.file_size > MAX_SIZE:
+                raise BadZipFile(
+                    f"{archive}/{name} claims {entry.file_size:,} bytes, "
+                    f"over the limit of {MAX_SIZE:,}"
+                )
+            with file.open(entry) as member:
+                if entry.file_size <= MEMORY_LIMIT:
+                    # With no size, a read inflates all that there is, whatever the entry claims.
+                    content: IO[bytes] = io.BytesIO(member.read(entry.file_size + 1))
+                else:
+                    content = spool(chunks_of(member), name)
+            yield name, content
+
+
+def _stated_count(stream: IO[bytes], comment_size: int) -> int | None:
+    """Return how many entries the archive says it has, which `zipfile` does not check."""
+    stream.seek(-_END_RECORD_SIZE - comment_size, io.SEEK_END)
+    record = stream.read(_END_RECORD_SIZE)
+    count = int.from_bytes(record[10:12], "little")
+    return count if record.startswith(b"PK\5\6") and count != 0xFFFF else None
