@@ -94,6 +94,8 @@ def _open_decompressed(source: IO[bytes], name: str, codec: Codec | None) -> IO[
     def content() -> Iterator[bytes]:
         with duplicate(source) as stream:
             head = b"".join(take(stream, 8))
+            if not head:
+                raise EOFError(f"{name} is empty, which no compressed file is")
             found = codec or codec_of(head)
             if found is None:
                 raise ValueError(

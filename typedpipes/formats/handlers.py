@@ -5,7 +5,7 @@ import pickle
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -107,9 +107,9 @@ def imagehandler(imagespec: str) -> Handler:
         )
     library, mode = spec[1], (spec[2] or "rgb").upper()
     if library == "pil":
-        return _ImageHandler(_PillowDecoder(mode))
+        return partial(_if_image, partial(_pillow_image, mode))
     dtype = np.dtype(np.uint8 if spec[3] else np.float32)
-    return _ImageHandler(ImageDecoder(bool(library), len(mode), dtype, flat=not library))
+    return partial(_if_image, ImageDecoder(bool(library), len(mode), dtype, flat=not library))
 
 
 def handle_extension(extensions: str, f: Callable[[bytes], object]) -> Handler:
@@ -134,7 +134,7 @@ def decode_text(data: bytes) -> str:
         raise
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class SuffixHandler:
     """A handler that goes by the end of a name, and so can use more than its last extension."""
 
@@ -146,20 +146,12 @@ class SuffixHandler:
         return self.decode(data) if f".{extension.lower()}".endswith(self.suffixes) else None
 
 
-@dataclass(frozen=True)
-class _ImageHandler:
-    decode: Callable[[bytes], object]
-
-    def __call__(self, extension: str, data: bytes) -> object:
-        return self.decode(data) if is_image_extension(extension.lower()) else None
+def _if_image(decode: Callable[[bytes], object], extension: str, data: bytes) -> object:
+    return decode(data) if is_image_extension(extension.lower()) else None
 
 
-@dataclass(frozen=True)
-class _PillowDecoder:
-    mode: str
-
-    def __call__(self, data: bytes) -> object:
-        return convert(open_image(data), self.mode)
+def _pillow_image(mode: str, data: bytes) -> object:
+    return convert(open_image(data), mode)
 
 
 @cache

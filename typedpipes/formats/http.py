@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import IO, TYPE_CHECKING
 from urllib.parse import unquote, urlencode, urlsplit
@@ -39,15 +39,15 @@ def is_http(url: str) -> bool:
     return url[:8].lower().startswith(("http://", "https://"))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class HttpClient:
     """The settings of a GET request. Failures are `OSError`s that name the URL."""
 
     timeout: float | None = DEFAULT_TIMEOUT
     retries: int = DEFAULT_RETRIES
-    headers: Mapping[str, str] | None = field(default=None, repr=False)
-    params: Mapping[str, object] | None = field(default=None, repr=False)
-    auth: tuple[str, str] | None = field(default=None, repr=False)
+    headers: Mapping[str, str] | None = None
+    params: Mapping[str, object] | None = None
+    auth: tuple[str, str] | None = None
     allow_redirects: bool = True
     verify: bool | str = True
 

@@ -23,7 +23,7 @@ _DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
 _LARGE = 128 * 128
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class ImageDecoder:
     """Decodes an image to a CHW tensor or an HWC array. `None` keeps what the file has.
 
@@ -36,6 +36,8 @@ class ImageDecoder:
     dtype: np.dtype[Any] | None = None
     flat: bool = False
     """Whether to leave out the axis of a single channel."""
+    maybe_mask: bool = False
+    """Whether the caller has left it open if a palette's indices or its grey levels are wanted."""
 
     def __call__(self, data: bytes) -> torch.Tensor | Pixels:
         """Decode one file."""
@@ -61,7 +63,7 @@ class ImageDecoder:
             # Colours are left for the shape check to refuse: their grey level is no label.
             if image.mode in ("P", "RGB", "RGBA"):
                 return image
-        elif self.flat and image.mode == "P" and self.dtype in (None, np.uint8):
+        elif self.maybe_mask and image.mode == "P" and self.dtype in (None, np.uint8):
             colours = image.getpalette() or []
             if not colours[::3] == colours[1::3] == colours[2::3]:
                 raise ValueError(

@@ -8,7 +8,7 @@ import io
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, SupportsIndex, TypeAlias
 
-from typedpipes.formats.chunks import CHUNK_SIZE, read_some, take
+from typedpipes.formats.chunks import CHUNK_SIZE, chunks_of, read_some, take
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -155,12 +155,12 @@ class _OnDemand(io.RawIOBase):
         super().close()
 
     def _seek_end(self) -> int:
+        if self._file is None or not self._file.seekable():
+            self.seek(0)
         file = self._open()
-        if file.seekable():
-            self._position = file.seek(0, io.SEEK_END)
-        else:
-            while self._read(CHUNK_SIZE):
-                pass
+        self._position = (
+            file.seek(0, io.SEEK_END) if file.seekable() else sum(map(len, chunks_of(file)))
+        )
         return self._position
 
     def _read(self, size: int) -> bytes:

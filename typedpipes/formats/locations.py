@@ -21,7 +21,7 @@ _SECRET_PARAMETER = re.compile(
     [^=]* (?: sig | token | key | secret | pass | pwd | auth | cred | session | hmac | jwt
             | policy | expires | x-amz- | x-goog- ) [^=]* =
     | code=
-    | [^=]* = [\w%+=~-]{24,} $   # under any name, a long opaque value is likely a token
+    | (?! id= | file= | name= ) [^=]* = [\w%+=~-]{24,} $   # a long opaque value is likely a token
     """,
     re.VERBOSE | re.IGNORECASE,
 )
@@ -90,7 +90,7 @@ def redact(text: str) -> str:
     >>> redact("can't read https://ann:hunter2@example.com/a.tar?v=2&token=s3cret")
     "can't read https://example.com/a.tar?v=2"
     """
-    if "://" not in text:
+    if "://" not in text or not ("@" in text or "?" in text):
         return text
     return redact_queries(_USERINFO.sub("", text))
 

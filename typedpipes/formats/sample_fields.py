@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeAlias
@@ -26,7 +27,7 @@ from typedpipes.hints.ancestry import class_of
 
 Decode: TypeAlias = Callable[[bytes], object]
 
-_SCALARS = (int, float, bool, Literal)
+_SCALARS = (int, float, bool, str, Literal)
 
 
 def without_none(hint: Hint) -> Hint:
@@ -80,7 +81,8 @@ def _array_decoder(hint: Hint, spec: ArraySpec, extension: str) -> Decode:
     if dtype is torch.bfloat16:  # numpy has no such type.
         decode = ImageDecoder(True, channels, np.dtype(np.float32), flat)
         return lambda data: torch.as_tensor(decode(data), dtype=torch.bfloat16)
-    return ImageDecoder(tensor, channels, None if dtype is None else _numpy_dtype(dtype), flat)
+    wanted = None if dtype is None else _numpy_dtype(dtype)
+    return ImageDecoder(tensor, channels, wanted, flat, maybe_mask=flat)
 
 
 def _dtype_in_family(hint: Hint, spec: ArraySpec) -> np.dtype[Any] | None:
@@ -136,10 +138,10 @@ def _scalar(hint: Hint, data: bytes) -> object:
     import msgspec
 
     text = decode_text(data).strip()
-    try:
-        return msgspec.convert(text, hint, strict=False)
-    except msgspec.ValidationError:
-        return text or None
+    for member in union_members(hint):
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(text, member, strict=False)
+    return text or None
 
 
 def _refuse_pickle(data: bytes) -> object:

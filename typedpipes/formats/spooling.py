@@ -6,7 +6,6 @@ import io
 import mmap
 import weakref
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import IO, TYPE_CHECKING
 
@@ -79,10 +78,10 @@ class Spool:
         return LazyStream(_SpanOpener(self, span), name)
 
 
-@dataclass(frozen=True)
 class _SpanOpener:
-    spool: Spool
-    span: range
+    def __init__(self, spool: Spool, span: range) -> None:
+        self.spool = spool
+        self.span = span
 
     def __call__(self) -> IO[bytes]:
         return io.BufferedReader(_SpanReader(self.spool, self.span))

@@ -125,8 +125,10 @@ def _open_remote(url: str, options: Options, open_options: Options) -> IO[bytes]
     if isinstance(filesystem, SimpleCacheFileSystem):
         _fill_cache(filesystem, path)
     file = filesystem.open(path, "rb", **open_options)
-    # `memory://` hands every reader the same object.
-    return duplicate(file) if isinstance(file, io.BytesIO) else file
+    if isinstance(file, io.BytesIO):
+        return duplicate(file)  # `memory://` hands every reader the same object.
+    vars(file)["filesystem"] = filesystem  # `zip://` closes its archive when it is dropped.
+    return file
 
 
 def _open_discreetly(opener: Opener, url: str) -> IO[bytes]:

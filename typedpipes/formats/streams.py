@@ -24,6 +24,7 @@ else:
     _Proxy = object
 
 
+@io.IOBase.register
 class StreamWrapper(_Proxy):  # type: ignore[misc]
     """Stand in for a file object, and close it when dropped.
 
@@ -80,7 +81,7 @@ class StreamWrapper(_Proxy):  # type: ignore[misc]
 
 
 def _is_stream_or_container(cls: type) -> bool:
-    return issubclass(cls, (*_CONTAINERS, io.IOBase, StreamWrapper))
+    return issubclass(cls, (*_CONTAINERS, io.IOBase))
 
 
 # IOBase is an abstract class, which makes asking it slow.

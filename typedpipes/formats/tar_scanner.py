@@ -3,6 +3,7 @@
 `tarfile` is ten times slower than this, and takes a cut or damaged archive for a finished one.
 """
 
+import re
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
@@ -30,6 +31,9 @@ _PAX = b"xX"
 _GNU_LONG_NAMES = {b"L": b"path", b"K": b"linkpath"}
 _GNU_SPARSE, _GNU_CONTINUATION = b"S", b"M"
 _LABELS = b"gDNV"  # Comments and listings: they have content, but are not files.
+
+# Python's tarfile puts such a pax header before each member, and it says nothing that we use.
+_JUST_TIMES = re.compile(rb"(?:\d\d [acm]time=[\d.]+\n){1,3}")
 
 
 class Link(NamedTuple):
@@ -90,7 +94,9 @@ class TarScanner:
     ) -> tuple[str, IO[bytes] | Link] | None:
         """Read what follows any header, and return it if it is a member."""
         if kind in _PAX:
-            self._extensions += self._pax_records(self._metadata(size))
+            data = self._metadata(size)
+            if not _JUST_TIMES.fullmatch(data):
+                self._extensions += self._pax_records(data)
             return None
         if kind in _GNU_LONG_NAMES:
             value = self._metadata(size).partition(b"\0")[0]

@@ -1,0 +1,288 @@
+import gzip
+import hashlib
+import logging
+import os
+import pickle
+import threading
+import time
+import traceback
+from base64 import b64encode
+from collections import Counter, defaultdict
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import fsspec
+import pytest
+from reading.archive_builders import tar_of, zip_of
+from torch.utils.data import DataLoader
+
+from typedpipes.formats.locations import redact
+from typedpipes.iter import FileLister, FileOpener, FSSpecFileLister, HttpReader
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        self.server.requests.append(self)
+        self.server.paths.append(self.path)
+        replies = self.server.replies[self.path.partition("?")[0]] or [reply(status=404)]
+        with suppress(ConnectionError):
+            (replies.pop(0) if len(replies) > 1 else replies[0])(self)
+
+    def log_message(self, *arguments):
+        pass
+
+
+def reply(body=b"", status=200, headers=(), missing=0, stall=False):
+    def send(request):
+        request.send_response(status)
+        for name, value in {"Content-Length": len(body) + missing, **dict(headers)}.items():
+            request.send_header(name, str(value))
+        request.end_headers()
+        request.wfile.write(body)
+        if stall:
+            request.server.finished.wait()
+        request.close_connection = bool(missing)
+
+    return send
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.paths, server.replies = [], [], defaultdict(list)
+        server.finished = threading.Event()
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.finished.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    return pauses
+
+
+def fetch(server, *replies, **options):
+    server.replies["/a"] = list(replies)
+    ((_, body),) = HttpReader([server.url + "/a"], **options).read_from_stream()
+    return body
+
+
+def test_requests_wait_for_a_read_and_share_a_connection(server):
+    server.replies["/a"] = [reply(b"hello")]
+    pairs = list(HttpReader([server.url + "/a"] * 5))
+    assert not server.requests
+    assert [pickle.loads(pickle.dumps(body)).read() for _, body in pairs] == [b"hello"] * 5
+    assert len({request.client_address for request in server.requests}) == 1
+
+
+def test_the_body_streams(server):
+    server.replies["/a"] = [reply(tar_of({"a": b"1"})[:1024], missing=9999, stall=True)]
+    assert next(iter(HttpReader([server.url + "/a"]).load_from_tar()))[1].read() == b"1"
+
+
+def test_options_reach_the_server(server):
+    server.replies["/b"] = [reply(b"moved")]
+    options = {"headers": {"X-Mine": "1"}, "params": {"v": 2}, "auth": ("ann", "pw")}
+    redirect = reply(status=302, headers={"Location": "/b"})
+    assert fetch(server, redirect, **options) == b"moved"
+    assert server.paths == ["/a?v=2", "/b"]
+    assert server.requests[0].headers["X-Mine"] == "1"
+    assert server.requests[0].headers["Authorization"] == "Basic " + b64encode(b"ann:pw").decode()
+    with pytest.raises(OSError, match="HTTP 302"):
+        fetch(server, redirect, allow_redirects=False)
+
+
+def test_the_environments_proxy_is_used(server, monkeypatch):
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("http_proxy", server.url)
+    server.replies[server.url + "/a"] = [reply(b"by proxy")]
+    assert fetch(server, reply(b"direct")) == b"by proxy"
+
+
+def test_gzip_encoding_is_decoded_and_checked(server):
+    packed, headers = gzip.compress(b"text" * 999), {"Content-Encoding": "gzip"}
+    assert fetch(server, reply(packed, headers=headers)) == b"text" * 999
+    with pytest.raises(ConnectionError):
+        fetch(server, reply(packed[:-12], headers=headers))
+
+
+def test_transient_failures_are_retried(server, pauses):
+    def hang_up(request):
+        request.close_connection = True
+
+    busy = reply(status=429, headers={"Retry-After": 7})
+    assert fetch(server, busy, hang_up, reply(status=503), reply(b"at last")) == b"at last"
+    assert pauses[0] == 7
+    assert pauses[1] < pauses[2]
+
+
+@pytest.mark.parametrize(
+    ("answer", "error", "tries"),
+    [
+        (reply(status=404), FileNotFoundError, 1),
+        (reply(status=403), PermissionError, 1),
+        (reply(status=500), OSError, 3),
+        (reply(b"half", missing=4), ConnectionError, 1),
+        (reply(b"half", missing=4, stall=True), TimeoutError, 1),
+        (lambda request: request.server.finished.wait(), TimeoutError, 3),
+    ],
+)
+def test_failures_name_the_url_but_not_its_secrets(server, pauses, caplog, answer, error, tries):
+    server.replies["/a"] = [answer]
+    url = server.url.replace("//", "//ann:hunter2@") + "/a?token=hunter2"
+    pipe = HttpReader([url], timeout=0.25, retries=2).read_from_stream()
+    with caplog.at_level(logging.DEBUG), pytest.raises(error, match=server.url + "/a") as caught:
+        list(pipe)
+    assert server.paths == ["/a?token=hunter2"] * tries
+    assert "hunter2" not in "".join(traceback.format_exception(caught.value)) + caplog.text
+    assert b"hunter2" not in pickle.dumps(caught.value)
+
+
+def test_skip_on_error(server):
+    server.replies.update({"/good": [reply(b"1")], "/cut": [reply(b"1", missing=1)]})
+    urls = [f"{server.url}/{name}" for name in ("gone", "cut", "good")]
+    with pytest.warns(UserWarning, match="skipping") as warned:
+        assert list(HttpReader(urls, skip_on_error=True).read_from_stream()) == [(urls[2], b"1")]
+    assert len(warned) == 2
+
+
+def test_archives_over_http_have_clean_keys_and_come_once(server):
+    tar = tar_of({"a.cls": b"1"}, "w:gz")
+    server.replies.update({"/x.tgz": [reply(tar)], "/x.zip": [reply(zip_of({"a": b"1"}))]})
+    url = f"{server.url}/x.tgz?X-Amz-Signature=abc"
+    files = FileOpener([url], "b").check_hash({url: hashlib.sha256(tar).hexdigest()})
+    assert list(files.load_from_tar().webdataset().decode()) == [
+        {"__key__": f"{server.url}/x.tgz/a", ".cls": 1}
+    ]
+    assert len(list(HttpReader([server.url + "/x.zip"]).load_from_zip())) == 1
+    assert len(server.paths) == 2
+
+
+def test_forked_workers_open_their_own_connections(server):
+    server.replies.update({f"/{n}": [reply(b"%d" % n)] for n in range(20)})
+    pipe = HttpReader([f"{server.url}/{n}" for n in range(20)]).read_from_stream()
+    alone = sorted(pipe)
+    assert sorted(map(tuple, DataLoader(pipe, batch_size=None, num_workers=2))) == alone
+    assert sorted(Counter(r.client_address for r in server.requests).values()) == [10, 10, 20]
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("https://u:p@ss@h/a@b", "https://h/a@b"),
+        ("s3://KEY:se/cret@bucket/a", "s3://bucket/a"),
+        ("http://h:80/a@b", None),
+        ("zip://a.txt::ftp://u:p@h/x.zip", "zip://a.txt::ftp://h/x.zip"),
+        ("abfs://container@account.dfs.core.windows.net/a", None),
+        ("got 'https://h/a?sv=1&sig=a%2Fb/c': 403", "got 'https://h/a?sv=1': 403"),
+        ("https://h/a?t=0123456789abcdef0123456789abcdef", "https://h/a"),
+        ("https://h/get?file=a.tar", None),
+        ("me@home/what?key=1", None),
+    ],
+)
+def test_redact(text, shown):
+    assert redact(text) == (shown or text)
+
+
+@pytest.fixture
+def memory(tmp_path):
+    root = f"memory://{tmp_path.name}"
+    for name in ("b.txt", "a.txt", "._a.txt", "a/z.txt"):
+        fsspec.filesystem("memory").pipe(f"{root}/{name}", name.encode() * 30_000)
+    yield root
+    fsspec.filesystem("memory").rm(root, recursive=True)
+
+
+def test_listing_urls(memory):
+    found = list(FileLister(memory + "/", "*.txt", recursive=True))
+    assert found == [f"{memory}/{name}" for name in ("a.txt", "b.txt", "a/z.txt")]
+    assert list(FileLister(memory)) == found[:2]
+    assert list(FileLister(found[0])) == found[:1]
+    with pytest.raises(FileNotFoundError, match=r"holds a\.txt, b\.txt"):
+        list(FileLister(memory, "*.tar"))
+    with pytest.raises(FileNotFoundError):
+        list(FileLister(memory + "/nowhere", recursive=True))
+
+
+def test_two_readers_of_one_url_are_independent(memory):
+    pieces = FileOpener([memory + "/a.txt"], "b").read_from_stream(1000)
+    assert list(pieces.zip(pieces)) == [(piece, piece) for piece in pieces]
+
+
+def test_chained_urls(tmp_path):
+    (tmp_path / "x.zip").write_bytes(zip_of({"d/a.txt": b"1", "b.txt": b"2"}))
+    files = FileLister(f"zip://::file://{tmp_path}/x.zip", "*.txt", recursive=True)
+    assert [text for _, text in files.open_files().read_from_stream()] == ["2", "1"]
+
+
+def test_fsspec_errors_lose_their_credentials():
+    url = "memory://ann:hunter2@nowhere/a?token=hunter2"
+    for pipe in (FileLister(url), FileOpener([url]).read_from_stream()):
+        with pytest.raises(FileNotFoundError) as caught:
+            list(pipe)
+        assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+def test_an_interrupted_download_is_not_cached(memory, tmp_path, monkeypatch):
+    def interrupted(self, source, target, **options):
+        with open(target, "wb") as file:
+            file.write(b"a.t")
+        raise ConnectionError
+
+    options = {"simplecache": {"cache_storage": str(tmp_path)}}
+    files = FileOpener([f"simplecache::{memory}/a.txt"], storage_options=options)
+    with monkeypatch.context() as patch, pytest.raises(ConnectionError):
+        patch.setattr(type(fsspec.filesystem("memory")), "get_file", interrupted)
+        list(files.read_from_stream())
+    assert not os.listdir(tmp_path)
+    assert [text for _, text in files.read_from_stream()] == ["a.txt" * 30_000]
+
+
+@pytest.fixture
+def s3(monkeypatch):
+    """The storage options of a bucket `data` on a loopback server, with four shards in it."""
+    from moto.server import ThreadedMotoServer
+
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    options = {
+        "key": "testing",
+        "secret": "testing",
+        "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "client_kwargs": {"region_name": "eu-west-1"},
+    }
+    filesystem = fsspec.filesystem("s3", **options)
+    filesystem.mkdir("data")
+    for n in range(4):
+        filesystem.pipe(f"data/train/{n}.tar", tar_of({"a.cls": b"%d" % n}))
+    yield options
+    server.stop()
+
+
+def test_s3_and_its_cache_under_workers(s3, tmp_path):
+    def labels(files):
+        samples = files.load_from_tar().webdataset().decode()
+        return sorted(s[".cls"] for s in DataLoader(samples, batch_size=None, num_workers=2))
+
+    shards = FSSpecFileLister("s3://data/train", "*.tar", **s3)
+    assert list(shards) == [f"s3://data/train/{n}.tar" for n in range(4)]
+    assert labels(shards.open_files_by_fsspec("rb", **s3)) == [0, 1, 2, 3]
+
+    options = {"s3": s3, "simplecache": {"cache_storage": str(tmp_path)}}
+    urls = list(FileLister("simplecache::s3://data/train", storage_options=options))
+    # Both workers want each shard at the same time.
+    cached = FileOpener(sorted(urls * 2), "b", storage_options=options)
+    assert labels(cached) == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert len(os.listdir(tmp_path)) == 4
+    fsspec.filesystem("s3", **s3).rm("data/train", recursive=True)
+    assert labels(cached) == [0, 0, 1, 1, 2, 2, 3, 3]
