@@ -175,6 +175,10 @@ def test_arrays_change_library_but_never_dtype():
     assert decoded("pt", pt, NDArray[np.int64]).tolist() == [0, 1, 2]
     assert decoded("npz", saved(np.savez, x=[1]), dict[str, np.ndarray])["x"] == [1]
     assert decoded("json", b"[1, 2]", NDArray[np.float32]).tolist() == [1, 2]
+    assert decoded("cls", b"3", torch.Tensor).item() == 3
+    assert decoded("img", DIGIT, np.ndarray).shape == (8, 8, 1)
+    with pytest.raises(ValueError, match="not a numpy file"):
+        decoded("npy", b"<html>", np.ndarray)
     for member, data in [("npy", npy), ("json", b"[1.5]")]:
         with pytest.raises(ValidationError, match="float64"):
             decoded(member, data, NDArray[np.int32])
@@ -242,6 +246,7 @@ def test_a_decompression_bomb_is_refused(monkeypatch):
     ("build", "text"),
     [
         (lambda: samples({}).decode(into=int), "`into`"),
+        (lambda: list(IterableWrapper(["a.txt"]).webdataset()), "open_files"),
         (lambda: samples({}).decode(Sample), "into=Sample"),
         (lambda: samples({}).decode("torchrgb"), "imagehandler"),
         (lambda: list(in_memory("a.txt", b"").decode()), "routed_decode"),

@@ -19,11 +19,11 @@ from typedpipes.formats.image_files import is_image_extension, open_image
 Handler: TypeAlias = Callable[[str, bytes], object]
 
 JSON_EXTENSIONS = ("json", "jsn")
+INTEGER_EXTENSIONS = ("cls", "cls2", "class", "count", "index", "inx", "id")
 PICKLE_EXTENSIONS = ("pkl", "pickle", "pyd")
 AUDIO_EXTENSIONS = ("wav", "flac", "ogg", "oga", "opus", "mp3", "aif", "aiff", "au", "caf")
 
 _TEXT_EXTENSIONS = ("txt", "text", "transcript")
-_INTEGER_EXTENSIONS = ("cls", "cls2", "class", "count", "index", "inx", "id")
 _IMAGE_SPEC = re.compile(r"(torch|pil)?(l|rgb|rgba)?(8)?")
 
 
@@ -46,7 +46,7 @@ def basichandlers(extension: str, data: bytes) -> Any:
     extension = extension.lower()
     if extension in _TEXT_EXTENSIONS:
         return decode_text(data)
-    if extension in _INTEGER_EXTENSIONS:
+    if extension in INTEGER_EXTENSIONS:
         try:
             return int(data)
         except ValueError:
@@ -162,6 +162,8 @@ def _any_json() -> Callable[[bytes], object]:
 
 
 def _load_numpy(data: bytes) -> object:
+    if not data.startswith((np.lib.format.MAGIC_PREFIX, b"PK")):  # numpy would call it a pickle.
+        raise ValueError(f"This is not a numpy file: it starts with {data[:16]!r}")
     loaded = np.load(io.BytesIO(data), allow_pickle=False)
     if isinstance(loaded, np.ndarray):
         return loaded

@@ -142,7 +142,7 @@ def _as_os_errors(name: str) -> Iterator[None]:
             raise TimeoutError(
                 f"Timed out reading {name}. To wait longer, raise timeout="
             ) from None
-        raise ConnectionError(f"Can't read all of {name}: {redact_queries(str(cause))}") from None
+        raise ConnectionError(f"Can't read {name}: {redact_queries(str(cause))}") from None
 
 
 def _userinfo(url: str) -> str | None:

@@ -48,10 +48,10 @@ class Decoder:
                 )
         self.handlers = [*handlers, *self.handlers]
 
-    def decode(self, data: tuple[str, Any] | Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    def decode(self, data: tuple[str, Any] | Iterable[tuple[str, Any]] | None) -> dict[str, Any]:
         """Decode one pair, or a list of them."""
         single = isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], str)
-        pairs: Any = [data] if single else data
+        pairs: Any = [data] if single else data or ()
         decoded = {}
         for name, content in pairs:
             if name in decoded:

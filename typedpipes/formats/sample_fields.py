@@ -13,6 +13,7 @@ import torch
 from typedpipes.formats.handlers import (
     AUDIO_EXTENSIONS,
     DEFAULT_HANDLERS,
+    INTEGER_EXTENSIONS,
     JSON_EXTENSIONS,
     PICKLE_EXTENSIONS,
     audiohandler,
@@ -68,9 +69,9 @@ def _array_decoder(hint: Hint, spec: ArraySpec, extension: str) -> Decode:
     tensor = spec.kind is torch.Tensor
     if extension in AUDIO_EXTENSIONS:
         return lambda data: _as_kind((audiohandler(extension, data) or [None])[0], tensor)
-    if extension in JSON_EXTENSIONS:
-        return partial(_json_array, spec)
-    if extension in ("npy", "npz", "pt", "pth") or not is_image_extension(extension):
+    if extension in (*JSON_EXTENSIONS, *INTEGER_EXTENSIONS):
+        return partial(_written_array, spec, extension)
+    if extension not in ("img", "image") and not is_image_extension(extension):
         return lambda data: _as_kind(_basic(extension, data), tensor)
 
     dims = spec.shape.dims if spec.shape else (...,)
@@ -98,8 +99,7 @@ def _numpy_dtype(dtype: torch.dtype | np.dtype[Any]) -> np.dtype[Any]:
 
 
 def _basic(extension: str, data: bytes) -> object:
-    value = basichandlers(extension, data)
-    return data if value is None else value
+    return Decoder(basichandlers).decode_file(f".{extension}", data)
 
 
 def _as_kind(value: object, tensor: bool) -> object:
@@ -109,12 +109,12 @@ def _as_kind(value: object, tensor: bool) -> object:
     return value.numpy(force=True) if not tensor and isinstance(value, torch.Tensor) else value
 
 
-def _json_array(spec: ArraySpec, data: bytes) -> object:
-    document = basichandlers("json", data)
+def _written_array(spec: ArraySpec, extension: str, data: bytes) -> object:
+    document = _basic(extension, data)
     array = np.array(document)
     if array.dtype.kind not in "biuf":
         return document
-    if spec.dtype is not None:  # JSON's numbers have no width, so any that holds them will do.
+    if spec.dtype is not None:  # Written numbers have no width, so any that holds them will do.
         dtype = _numpy_dtype(spec.dtype)
         if dtype.kind == "f" or np.array_equal(array.astype(dtype), array):
             array = array.astype(dtype)

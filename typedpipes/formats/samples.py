@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeAlias
 
-from typedpipes.formats.locations import is_macos_litter, path_text, redact
+from typedpipes.formats.locations import is_macos_litter, redact
+from typedpipes.formats.streams import named
 
 KeyRule: TypeAlias = Literal["first_dot", "last_dot"]
 
@@ -25,9 +26,8 @@ def group_samples(files: Iterable[tuple[str, Any]], rule: KeyRule) -> Iterator[d
     find_dot = str.find if rule == "first_dot" else str.rfind
     sample: dict[str, Any] = {}
     current = None
-    for path, data in files:
-        if type(path) is not str:
-            path = path_text(path)
+    for file in files:
+        path, data = named(file)
         if "\\" in path:
             path = path.replace("\\", "/")
         name_start = path.rfind("/") + 1
