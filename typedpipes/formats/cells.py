@@ -1,6 +1,7 @@
 """The text of a table's cells to the type of their field."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -13,7 +14,7 @@ from typedpipes.formats.cells_dates import read_date, read_dates, read_datetime
 from typedpipes.formats.cells_numbers import Numbers
 from typedpipes.formats.json_values import JsonReader, json_reader
 from typedpipes.formats.table_records import Schema
-from typedpipes.hints import ValidationError, compile_check
+from typedpipes.hints import ValidationError, array_spec, compile_check
 from typedpipes.hints.forms import Form, forms_of
 from typedpipes.hints.glimpses import short_repr
 
@@ -59,8 +60,9 @@ class Cells:
 
         self._fits = compile_check(self._hint)
         self.allows_none = any(f.origin is NoneType or None in _literals(f) for f in every_form)
-        #: Whether every value that `read_all` returns is sure to fit the field.
-        self.is_exact = not any(form.metadata for form in forms)
+        #: Whether the values may name sizes that other fields of their record must share.
+        self.binds_sizes = any(array_spec(form.hint) for form in forms)
+        self._is_constrained = any(form.metadata for form in forms)
         self._nulls = frozenset(("", *spelling.null_values) if self.allows_none else ())
         numbers = Numbers(spelling.decimal)
         readers = [_readers(form, numbers, spelling) for form in forms]
@@ -71,14 +73,21 @@ class Cells:
 
     def read_all(self, texts: Sequence[str]) -> Sequence[object]:
         """Return the value of each cell, or raise `ValidationError` for the first bad one."""
-        if self._at_once:
-            if not self._nulls or self._nulls.isdisjoint(texts):
-                if (values := self._at_once(texts)) is not None:
-                    return values
-            elif present := self._at_once([text for text in texts if text not in self._nulls]):
-                take = iter(present).__next__
-                return [None if text in self._nulls else take() for text in texts]
-        return list(map(self._read, texts))
+        values = self._read_regular(texts)
+        if values is None or (self._is_constrained and not all(map(self._fits, values))):
+            return list(map(self._read, texts))
+        return values
+
+    def _read_regular(self, texts: Sequence[str]) -> Sequence[object] | None:
+        if self._at_once is None:
+            return None
+        if not self._nulls or self._nulls.isdisjoint(texts):
+            return self._at_once(texts)
+        present = self._at_once([text for text in texts if text not in self._nulls])
+        if present is None:
+            return None
+        take = iter(present).__next__
+        return [None if text in self._nulls else take() for text in texts]
 
     def _read(self, text: str) -> object:
         if text in self._nulls:
@@ -152,6 +161,7 @@ class _Choices:
 
     def __init__(self, spelled: Iterable[tuple[str, object]]) -> None:
         self._exact: dict[str, object] = {}
+        self._met: dict[str, object] = {}
         self._folded: dict[str, set[object]] = {}
         for text, value in spelled:
             self._exact.setdefault(text, value)
@@ -165,11 +175,13 @@ class _Choices:
         return next(iter(meanings))
 
     def read_all(self, texts: Sequence[str]) -> list[object] | None:
+        with suppress(KeyError):
+            return list(map(self._met.__getitem__, texts))
         try:
-            values = {text: self.read(text) for text in set(texts)}
+            self._met = {text: self.read(text) for text in {*self._exact, *texts}}
         except ValueError:
             return None
-        return list(map(values.__getitem__, texts))
+        return list(map(self._met.__getitem__, texts))
 
 
 def _read_as_json(reader: JsonReader, text: str) -> object:

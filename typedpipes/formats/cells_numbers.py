@@ -18,6 +18,9 @@ def _spelling(decimal: str, grouping: str) -> re.Pattern[str]:
 
 _SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
 _TO_PLAIN = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",", ".", "." + _SPACES)}
+_TO_ASCII = str.maketrans(
+    "\u2212\uff0d\uff0b\uff0e\uff0c", "--+.,"
+)  # Typeset and full-width signs.
 _INTS = msgspec.json.Decoder(list[int])
 _FLOATS = msgspec.json.Decoder(list[float])
 
@@ -83,15 +86,14 @@ class Numbers:
         """Respell `text` as Python writes numbers."""
         if text.isdecimal() or _NOT_FINITE.fullmatch(text):
             return text
-        text = text.replace("\u2212", "-")
+        text = text.translate(_TO_ASCII)
         readings = {
             mark: text.translate(_TO_PLAIN[mark])
             for mark in self._marks
             if _SPELLINGS[mark].fullmatch(text)
         }
         if not readings:
-            given = f" with decimal={self._marks!r}" if len(self._marks) == 1 else ""
-            raise ValueError(f"not a number{given}")
+            raise ValueError(self._why_not(text))
         if self._seen in readings:
             return readings[self._seen]
         if readings.get(".") == readings.get(","):
@@ -111,3 +113,10 @@ class Numbers:
                 f"or decimal=',' to read it as {readings[',']}"
             )
         return readings[self._seen]
+
+    def _why_not(self, text: str) -> str:
+        if re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", text):
+            return "not a number; if it is a negative one, write it with a leading minus sign"
+        if re.fullmatch(r"\D*\d[\d.,]*\D*", text) and text.strip("+-0123456789.,"):
+            return "a number with a unit or other text; remove that, or declare the field as str"
+        return "not a number" + f" with decimal={self._marks!r}" * (len(self._marks) == 1)

@@ -5,6 +5,7 @@ import reprlib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from typedpipes.formats.csv_rows import Dialect, Row, row_reader
@@ -12,7 +13,9 @@ from typedpipes.formats.csv_rows import Dialect, Row, row_reader
 SEARCHED_LINES = 100
 """How far down a file its header may be."""
 
-_DELIMITERS = ",;\t|"
+DELIMITERS = ",;\t|"
+"""The separators that are tried where none is given."""
+
 _SPACING = re.compile(r"[\s_-]+")
 _SHORT = reprlib.Repr()
 _SHORT.maxlist, _SHORT.maxstring = 30, 80
@@ -27,17 +30,23 @@ class Header(NamedTuple):
 
 def refuse_other_delimiter(lines: Sequence[str], dialect: Dialect) -> None:
     """Raise if no delimiter was chosen, and the first `lines` plainly don't use commas."""
-    lines = [line for line in lines if line.strip()][:5]
-    if not lines or _is_chosen(dialect) or len(_first_row(lines, dialect)) > 1:
+    lines = list(islice(filter(str.strip, lines), 5))
+    if not lines or _is_chosen(dialect):
         return
-    for delimiter in _DELIMITERS[1:]:
-        rows = row_reader(lines, {**dialect, "delimiter": delimiter, "strict": False})
-        widths = set(map(len, rows))
-        if min(widths) > 1 or lines[0].strip() == f"sep={delimiter}":
-            also = " and skip_lines=1" if lines[0].startswith("sep=") else ""
+    if declared := re.fullmatch(r"sep=(.)\s*", lines[0]):
+        raise ValueError(
+            "The first line tells Excel the separator. "
+            f"Pass delimiter={declared[1]!r} and skip_lines=1."
+        )
+    if len(_first_row(lines, dialect)) > 1 if '"' in lines[0] else "," in lines[0]:
+        return
+    # From an open quote on, a line may be only part of a row.
+    rows = [lines[0], *takewhile(lambda line: line.count('"') % 2 == 0, lines[1:])]
+    for delimiter in DELIMITERS[1:]:
+        if all(len(_first_row([row], {**dialect, "delimiter": delimiter})) > 1 for row in rows):
             raise ValueError(
                 f"The first row, {_SHORT.repr(lines[0].strip())}, is separated by {delimiter!r}. "
-                f"Pass delimiter={delimiter!r}{also}, or delimiter=',' if it is a single column."
+                f"Pass delimiter={delimiter!r}, or delimiter=',' if it is a single column."
             )
 
 
@@ -45,15 +54,15 @@ def find_header(
     lines: Sequence[str], names: Collection[str], required: Collection[str], dialect: Dialect
 ) -> Header:
     """Choose the line and the delimiter that show the most of `names`; of equals, the first."""
-    wanted = set(map(_loosely, names))
+    wanted = set(map(loosely, names))
     dialects = [dialect]
     if not _is_chosen(dialect):
-        dialects = [{**dialect, "delimiter": delimiter} for delimiter in _DELIMITERS]
+        dialects = [{**dialect, "delimiter": delimiter} for delimiter in DELIMITERS]
     best, most = Header(0, dialect), 0
     for index in range(len(lines)):
         for candidate in dialects:
             row = _first_row(lines[index:], candidate)
-            found = len(wanted.intersection(map(_loosely, row)))
+            found = len(wanted.intersection(map(loosely, row)))
             # A single name may as well be a value in the data, below a header that lacks it.
             if found > most and (found > 1 or not _has_full_row(lines[:index], candidate, row)):
                 best, most = Header(index, _with_spacing(candidate, row)), found
@@ -68,10 +77,10 @@ def find_columns(header: Row, names: Collection[str], required: Collection[str])
     for index, cell in enumerate(header):
         exact[cell].append(index)
         if cell not in names:
-            loose[_loosely(cell)].append(index)
+            loose[loosely(cell)].append(index)
     columns = {}
     for name in names:
-        indices = exact.get(name) or loose.pop(_loosely(name), [])
+        indices = exact.get(name) or loose.pop(loosely(name), [])
         if len(indices) > 1:
             raise repeated_name(name, indices)
         if indices:
@@ -116,6 +125,7 @@ def _with_spacing(dialect: Dialect, header: Row) -> Dialect:
     return {"skipinitialspace": True, **dialect} if spaced else dialect
 
 
-def _loosely(name: str) -> str:
+def loosely(name: str) -> str:
+    """Return a column's name without its letter case, spaces, underscores and hyphens."""
     # Quotes that follow a space are still there, until `skipinitialspace` is settled.
     return _SPACING.sub("", unicodedata.normalize("NFKC", name)).strip('"').casefold()

@@ -91,7 +91,7 @@ def _split_row_by_row(
             yield Block(positions, rows)
         if fault:
             yield fault
-        else:
+        if 2 * start > len(lines):
             del lines[:start]
             first, start, reread_to = first + start, 0, reread_to - start
 

@@ -1,10 +1,12 @@
 """CSV files as rows, as dicts of text, and as typed records."""
 
 import csv
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import chain
-from operator import itemgetter
+from operator import iconcat, itemgetter
 from typing import IO, Any, NamedTuple
 
 from typedpipes.formats import csv_header
@@ -13,6 +15,7 @@ from typedpipes.formats.csv_rows import Dialect, Row, peek, split_rows
 from typedpipes.formats.table_records import Schema, dict_maker
 from typedpipes.formats.text import Text
 from typedpipes.formats.text_blocks import Block, Blocks, Fault, convert_blocks
+from typedpipes.hints.glimpses import short_repr
 
 
 @dataclass(frozen=True)
@@ -71,10 +74,10 @@ def read_dicts(stream: IO[Any], csv_format: CsvFormat, rest: Mapping[str, Any]) 
         yield from table
         return
     header, width = table.header, len(table.header)
-    try:
-        csv_header.find_columns(header, dict.fromkeys(header), required=())
-    except ValueError as error:
-        yield Fault(table.header_line or 1, error)
+    if len(set(header)) < width:
+        name = Counter(header).most_common(1)[0][0]
+        indices = [index for index, cell in enumerate(header) if cell == name]
+        yield Fault(table.header_line, csv_header.repeated_name(name, indices))
         return
     make_dicts = dict_maker(header)
 
@@ -105,12 +108,14 @@ def read_records(
             name for i, name in enumerate(table.header) if name and i not in indices.values()
         )
     except ValueError as error:
-        yield Fault(table.header_line or 1, error)
+        yield Fault(table.header_line, error)
         return
+    width = len(table.header)
     columns = [(i, Cells(schema, name, i, spelling)) for name, i in indices.items()]
-    make_records = schema.record_maker(list(indices), all(cells.is_exact for _, cells in columns))
+    values_fit = not any(cells.binds_sizes for _, cells in columns)
+    make_records = schema.record_maker(list(indices), values_fit)
     # A row of bare separators is a spreadsheet's blank row, unless it is a valid record of Nones.
-    keep_empty = len(table.header) == 1 or all(cells.allows_none for _, cells in columns)
+    keep_empty = width == 1 or all(cells.allows_none for _, cells in columns)
 
     def at_once(rows: Sequence[Row]) -> Sequence[Row] | None:
         if not _all_fit(rows, table):
@@ -118,8 +123,8 @@ def read_records(
         return rows if keep_empty or all(map(str.strip, map(itemgetter(0), rows))) else None
 
     def convert(rows: Sequence[Row]) -> Sequence[object]:
-        texts = list(zip(*rows, strict=True))
-        return make_records([cells.read_all(texts[index]) for index, cells in columns])
+        texts: Row = reduce(iconcat, rows, [])
+        return make_records([cells.read_all(texts[index::width]) for index, cells in columns])
 
     fitted = convert_blocks(table.rows, at_once, lambda row: _fitted(row, table, keep_empty))
     yield from convert_blocks(fitted, convert, lambda row: convert([row]))
@@ -163,7 +168,7 @@ def _split_off_header(blocks: Blocks[Row], given: Sequence[str] | None) -> _Tabl
 
 
 def _is_blank(row: Row) -> bool:
-    return not any(str(cell).strip() for cell in row)
+    return not "".join(map(str, row)).strip()
 
 
 def _repeats_header(rows: Sequence[Row], table: _Table) -> bool:
@@ -187,12 +192,12 @@ def _fitted(row: Row, table: _Table, keep_empty: bool) -> list[Row]:
         )
     if _is_blank(row[width:]) and _is_blank(table.header[len(row) :]):  # Trailing separators.
         return [row[:width] + [""] * (width - len(row))]
-    if table.header_line:
-        names = f"the header on line {table.header_line} has {width}"
+    names = f"the header on line {table.header_line}" if table.header_line else "fieldnames="
+    if len(row) < width:
+        fix = "If it is cut short or is not data, remove it or pass on_error='skip'"
     else:
-        names = f"fieldnames= has {width}"
+        fix = "Quote any cell that holds the separator; if the header is a title, pass skip_lines="
     raise ValueError(
-        f"This row has {len(row)} {'cell' if len(row) == 1 else 'cells'}, but {names}. Put quotes "
-        "around a cell that holds the separator; if there is a title above the header, pass "
-        "skip_lines=; for another separator, delimiter=."
+        f"The row {short_repr(row)} has {len(row)} cell{'s' * (len(row) != 1)}, "
+        f"but {names} has {width}. {fix}."
     )

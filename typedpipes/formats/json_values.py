@@ -36,10 +36,7 @@ class JsonReader:
         self._is_constrained = any(form.metadata for form in planner.forms)
         self._float = WrittenFloat if any(f.origin is Decimal for f in planner.forms) else None
         self._plain = msgspec.json.Decoder(float_hook=self._float).decode
-        self._typed: Callable[[bytes | str], object] | None = None
-        if all(map(_is_native, planner.forms)):
-            with suppress(TypeError, NameError):  # Such as a union of two kinds of object.
-                self._typed = msgspec.json.Decoder(hint).decode
+        self._typed = _typed_decoder(hint, planner.forms)
 
     def read(self, document: bytes | str) -> object:
         """Return the value in `document`."""
@@ -96,6 +93,29 @@ def json_decoder(hint: Hint) -> Callable[[bytes | str], object]:
     `ValidationError`, and text that is not JSON raises `json.JSONDecodeError`.
     """
     return json_reader(hint).read
+
+
+def _typed_decoder(hint: Hint, forms: list[Form]) -> Callable[[bytes | str], object] | None:
+    """msgspec's decoder for a hint that involves these `forms`, if it reads them all as we do."""
+    if not all(name.isascii() for form in forms for name in given_fields(form.bare)):
+        return None  # msgspec does not find such a key, and so would drop an optional one.
+    with suppress(TypeError, NameError):  # Such as a union of two kinds of object.
+        if record_kind(hint) == "namedtuple" and all(map(_is_native, forms[1:])):
+            return _named_tuple_decoder(forms[0])
+        if all(map(_is_native, forms)):
+            return msgspec.json.Decoder(hint).decode
+    return None
+
+
+def _named_tuple_decoder(form: Form) -> Callable[[bytes | str], object]:
+    # msgspec reads a NamedTuple only from an array, so an object goes by way of a Struct.
+    cls, as_tuple = form.origin, msgspec.structs.astuple
+    fields = [
+        (name, field.hint, cls._field_defaults.get(name, msgspec.NODEFAULT))
+        for name, field in given_fields(form.bare).items()
+    ]
+    decode = msgspec.json.Decoder(msgspec.defstruct(cls.__name__, fields)).decode
+    return lambda document: cls(*as_tuple(decode(document)))
 
 
 def _is_native(form: Form) -> bool:

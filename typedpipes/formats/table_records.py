@@ -1,5 +1,6 @@
 """Columns of values to records of a declared type."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
@@ -42,10 +43,15 @@ class Schema:
     def record_maker(self, names: Sequence[str], values_fit: bool = False) -> RecordMaker:
         """Return a function from the columns called `names` to validated records.
 
-        If the caller knows that the `values_fit` their fields, a dict needs no further check.
+        If the caller knows that the `values_fit` their fields, only a dataclass is checked, as its
+        constructor may change them.
         """
         build = self._builder(names)
-        if values_fit and self._is_dict and not self._form.metadata:
+        if (
+            values_fit
+            and not dataclasses.is_dataclass(self._form.origin)
+            and not self._form.metadata
+        ):
             return build
         fits = compile_check(self.into)
 

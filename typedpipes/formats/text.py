@@ -12,7 +12,7 @@ T = TypeVar("T", bound=Sequence[object])
 MAX_LINE = 1 << 28
 """The most characters in a line: 256 Mi."""
 
-_CHUNK = 1 << 15
+_CHUNK = 1 << 14  # The rows of a larger piece would live long enough to start a garbage collection.
 _BOM = "\ufeff"
 
 

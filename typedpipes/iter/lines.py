@@ -111,7 +111,7 @@ class LineReader(IterDataPipe[T_co]):
         on_error: OnError = "raise",
     ) -> None:
         self.source_datapipe = as_pipe(source_datapipe)
-        self.decode = decode
+        self._decodes = decode
         self.return_path = return_path
         self.on_error = error_policy(on_error)
         self._read = partial(
@@ -129,7 +129,7 @@ class LineReader(IterDataPipe[T_co]):
 
     def _element_type(self) -> Hint:
         files = self.source_datapipe.element_type
-        if self.decode or guarantees(files, tuple[object, IO[str]]):
+        if self._decodes or guarantees(files, tuple[object, IO[str]]):
             return with_path(str, self.return_path)
         is_binary = guarantees(files, tuple[object, IO[bytes]])
         return with_path(bytes if is_binary else Any, self.return_path)
