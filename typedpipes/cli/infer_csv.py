@@ -1,0 +1,92 @@
+"""The columns of CSV files, and the narrowest type that reads all the cells of each."""
+
+import datetime
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import IO, Any, TypedDict
+
+from typedpipes.formats.cells_dates import read_date, read_datetime
+from typedpipes.formats.cells_numbers import Numbers
+from typedpipes.formats.csv_header import DELIMITERS, SEARCHED_LINES, loosely
+from typedpipes.formats.csv_rows import Row, peek, row_reader
+from typedpipes.formats.text import Text
+from typedpipes.iter.tables import CSVDictParser
+
+_WHOLE = re.compile(r"[+-]?[0-9]{1,4000}")
+_CODE = re.compile(r"0\d+")  # Such as a postcode, whose zeros a number would lose.
+
+
+class Columns:
+    """Reads CSV files, and narrows down the type of each column."""
+
+    def __init__(self) -> None:
+        self._candidates: dict[str, list[type]] = {}
+
+    def read(self, path: str, open_file: Callable[[], IO[bytes]]) -> Iterator[dict[str, Any]]:
+        """Yield each row, with None for an empty cell. `type_of` knows what the text stands for."""
+        with open_file() as stream:
+            names = _header(stream)
+        if not names:
+            return
+        # The reader that `into=` uses, so that the inferred type meets the same cells.
+        make_type: Any = TypedDict
+        as_text = make_type("Row", dict.fromkeys(names, str))
+        readers = {name: _readers() for name in names}
+        rows: CSVDictParser[dict[str, str]] = CSVDictParser([(path, open_file())], into=as_text)
+        for row in rows:
+            cells = {name: text.strip() or None for name, text in row.items()}
+            for name, text in cells.items():
+                if text is not None:
+                    candidates = self._candidates.get(name, readers[name])
+                    self._candidates[name] = [
+                        c for c in candidates if _reads(readers[name][c], text)
+                    ]
+            yield cells
+
+    def type_of(self, name: str) -> type:
+        """The first type that has read every cell of the column `name`."""
+        return next(iter(self._candidates.get(name, ())), str)
+
+
+def _readers() -> dict[type, Callable[[str], object]]:
+    return {
+        int: _WHOLE.fullmatch,
+        float: Numbers().read_float,
+        bool: lambda text: {"true": 1, "false": 0, "yes": 1, "no": 0}.get(text.lower()),
+        datetime.date: read_date,
+        datetime.datetime: read_datetime,
+    }
+
+
+def _reads(read: Callable[[str], object], text: str) -> bool:
+    try:
+        return not _CODE.fullmatch(text) and read(text) is not None
+    except ValueError:
+        return False
+
+
+def _header(stream: IO[bytes]) -> list[str]:
+    """The names in the first row that is as wide as most rows, and is more than a title."""
+    lines, _ = peek(Text(stream, "utf-8", "strict").lines(0), SEARCHED_LINES)
+    rows = max((_usual_rows(lines, delimiter) for delimiter in DELIMITERS), key=_table_size)
+    header = next((row for row in rows if 2 * len(_names(row)) > len(row)), rows[0] if rows else [])
+    names = _names(header)
+    are_distinct = len(set(map(loosely, names))) == len(names)
+    return [name.strip() for name in names] if are_distinct else names
+
+
+def _usual_rows(lines: list[str], delimiter: str) -> list[Row]:
+    dialect = {"delimiter": delimiter, "strict": False, "skipinitialspace": True}
+    rows = [row for row in row_reader(lines, dialect) if _names(row)]
+    widths = Counter(map(len, rows))
+    usual = max(widths, key=lambda width: (widths[width], width), default=0)
+    return [row for row in rows if len(row) == usual]
+
+
+def _table_size(rows: list[Row]) -> int:
+    return len(rows) if rows and len(rows[0]) > 1 else 0
+
+
+def _names(row: Row) -> list[str]:
+    return [cell for cell in row if cell.strip()]
