@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy as copying
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 from typedpipes.core.arguments import at_least, function
 from typedpipes.core.edges import column_type
@@ -22,6 +22,9 @@ from typedpipes.iter.shared_pass import Branch, Route
 __all__ = ["Demultiplexer", "Forker", "UnZipper"]
 
 T = TypeVar("T")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
 
 _COPIES: dict[str | None, Callable[[Any], Any] | None] = {
     None: None,
@@ -132,13 +135,36 @@ class UnZipper(Branch[T]):
     sequence_length: int
     columns: list[int]
 
+    # It is a list at run time, but only a tuple can have a type for each position.
+    @overload
+    def __new__(  # type: ignore[misc]
+        cls,
+        source_datapipe: Iterable[tuple[A, B]],
+        sequence_length: Literal[2],
+        buffer_size: int = 1000,
+    ) -> tuple[IterDataPipe[A], IterDataPipe[B]]: ...
+    @overload
+    def __new__(  # type: ignore[misc]
+        cls,
+        source_datapipe: Iterable[tuple[A, B, C]],
+        sequence_length: Literal[3],
+        buffer_size: int = 1000,
+    ) -> tuple[IterDataPipe[A], IterDataPipe[B], IterDataPipe[C]]: ...
+    @overload
     def __new__(  # type: ignore[misc]
         cls,
         source_datapipe: Iterable[Sequence[T]],
         sequence_length: int,
         buffer_size: int = 1000,
         columns_to_skip: Sequence[int] | None = None,
-    ) -> list[IterDataPipe[T]]:
+    ) -> list[IterDataPipe[T]]: ...
+    def __new__(  # type: ignore[misc]
+        cls,
+        source_datapipe: Iterable[Sequence[T]],
+        sequence_length: int,
+        buffer_size: int = 1000,
+        columns_to_skip: Sequence[int] | None = None,
+    ) -> Sequence[IterDataPipe[Any]]:
         length = at_least("sequence_length", sequence_length, 1)
         columns = [column for column in range(length) if column not in (columns_to_skip or ())]
         if not columns:

@@ -213,7 +213,16 @@ class FlatMapper(IterDataPipe[T_co]):
     def __init__(
         self: FlatMapper[U],
         datapipe: Iterable[object],
-        fn: Callable[..., Iterable[U]] | None = None,
+        fn: Callable[..., Iterable[U]],
+        input_col: Columns,
+        *,
+        on_error: OnError = "raise",
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: FlatMapper[Any],
+        datapipe: Iterable[object],
+        fn: None = None,
         *,
         input_col: Columns,
         on_error: OnError = "raise",

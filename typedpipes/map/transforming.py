@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from torch.utils.data import get_worker_info
 
@@ -54,6 +54,10 @@ class Mapper(MapDataPipe[U]):
     '2'
     """
 
+    @overload
+    def __init__(self, datapipe: MapDataPipe[T], fn: Callable[[T], U]) -> None: ...
+    @overload
+    def __init__(self, datapipe: MapDataPipe[U]) -> None: ...
     def __init__(self, datapipe: MapDataPipe[T], fn: Callable[[T], U] = _itself) -> None:
         self.datapipe = as_map_pipe(datapipe)
         self.fn = function("fn", fn)
