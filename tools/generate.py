@@ -4,6 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from op_reference import reference_text
+
 from typedpipes.cli.stub_text import stub_text
 from typedpipes.cli.stubs import sync
 from typedpipes.core.registry import registered
@@ -18,6 +20,7 @@ def main() -> int:
     check = parser.parse_args().check
     files = {
         "typedpipes/core/methods.pyi": stub_text(registered, COMMAND),
+        "docs/ops.md": reference_text(COMMAND),
     }
     current = [sync(ROOT / name, text, COMMAND, check) for name, text in files.items()]
     return 0 if all(current) else 1

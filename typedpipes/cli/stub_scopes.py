@@ -18,14 +18,17 @@ from typing import Any, ParamSpec, TypeVar, TypeVarTuple
 
 from typedpipes.cli.stub_syntax import (
     ANY,
+    FORM_HOMES,
     Symbol,
     Variable,
     is_form,
     rewritten,
     split,
     substituted,
+    symbol_for,
     variables_in,
 )
+from typedpipes.core.pipes import IterDataPipe, MapDataPipe
 
 _VARIABLE_KINDS = ("TypeVar", "ParamSpec", "TypeVarTuple")
 
@@ -204,6 +207,12 @@ def _imported(symbol: Symbol) -> ast.expr:
     value = symbol.value()
     if isinstance(value, TypeVar | ParamSpec | TypeVarTuple):
         return Scope(value.__module__)._declared_variable(value.__name__) or symbol
+    if value is IterDataPipe or value is MapDataPipe:
+        return symbol_for(value)
+    if value is not None and symbol.module not in FORM_HOMES:
+        # A star import or a compatibility module must not disguise `Literal` or `Iterable`.
+        homes = (Symbol(home, symbol.name) for home in FORM_HOMES)
+        symbol = next((home for home in homes if home.value() is value), symbol)
     return ANY if is_form(symbol, "Any") else symbol
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -25,11 +24,15 @@ from typedpipes.cli.stub_syntax import (
     split,
     substituted,
     symbol_for,
+    union,
     variables_in,
 )
 from typedpipes.core.origin import constructor_of
 
 Kind = inspect.Parameter
+
+#: The generic classes that a pipe is an instance of.
+_HOLDERS = ("IterDataPipe", "MapDataPipe", "Iterable", "IterableDataset", "Dataset")
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,16 @@ class Signature:
 
 def signatures_of(op: Callable[..., object]) -> list[Signature]:
     """The overloads of a pipe class or a function, or else its one signature."""
+    *overloads, implementation = _all_signatures(op)
+    return overloads or [implementation]
+
+
+def implementation_of(op: Callable[..., object]) -> Signature:
+    """The signature that Python calls, whatever the overloads say."""
+    return _all_signatures(op)[-1]
+
+
+def _all_signatures(op: Callable[..., object]) -> list[Signature]:
     if not isinstance(op, type):
         return list(map(_finished, _written(op) or [_inspected(op, {})]))
     owner, constructor, _ = constructor_of(op)
@@ -66,16 +79,26 @@ def signatures_of(op: Callable[..., object]) -> list[Signature]:
 
 def method_signatures(op: Callable[..., object], owner: type) -> list[Signature]:
     """The signatures of `op` as a method of `owner`: the first argument becomes `self`."""
-    methods = []
-    for signature in signatures_of(op):
-        match signature.parameters:
-            case [source, *rest] if source.kind <= Kind.VAR_POSITIONAL:
-                is_variadic = source.kind is Kind.VAR_POSITIONAL
-                self_type = ast.Subscript(symbol_for(owner), element_of(source.hint) or ANY)
-                self = Parameter("self", Kind.POSITIONAL_ONLY, self_type)
-                parameters = (self, *([source] if is_variadic else []), *rest)
-                methods.append(_finished(Signature(parameters, signature.returns)))
-    return methods
+    return [
+        _as_method(signature, owner)
+        for signature in signatures_of(op)
+        if signature.parameters and signature.parameters[0].kind <= Kind.VAR_POSITIONAL
+    ]
+
+
+def _as_method(call: Signature, owner: type) -> Signature:
+    source = call.parameters[0]
+    element = element_of(source.hint) or ANY
+    others: tuple[Parameter, ...] = ()
+    if source.kind is Kind.VAR_POSITIONAL:
+        # Checkers solve `self` first, and would then hold the other pipes to its element type.
+        shared = [each for each in variables_in([element]) if each.can_be_union()]
+        own: Bindings = {each: replace(each, scope="self") for each in shared}
+        either: Bindings = {each: union([own[each], each]) for each in shared}
+        element, others = substituted(element, own), (source,)
+        call = call.map_hints(lambda hint: substituted(hint, either))
+    self = Parameter("self", Kind.POSITIONAL_ONLY, ast.Subscript(symbol_for(owner), element))
+    return _finished(Signature((self, *others, *call.parameters[1:]), call.returns))
 
 
 def element_of(source: ast.expr, depth: int = 8) -> ast.expr | None:
@@ -84,23 +107,18 @@ def element_of(source: ast.expr, depth: int = 8) -> ast.expr | None:
     if isinstance(source, ast.BinOp):
         arguments = [source.left, source.right]
     elif not is_form(head, "Union", "Optional"):
-        if is_form(head, "Iterable") or getattr(head, "name", "") in _HOLDERS:
+        if getattr(head, "name", None) in _HOLDERS:
             return arguments[0] if arguments else None
         if isinstance(source, Variable):
             return element_of(source.options.get("bound", ANY))
         meaning = unaliased(source)
         return element_of(meaning, depth - 1) if depth and meaning is not source else None
     elements = [element for member in arguments if (element := element_of(member, depth))]
-    if not elements:
-        return None
-    return functools.reduce(lambda left, right: ast.BinOp(left, ast.BitOr(), right), elements)
-
-
-_HOLDERS = ("IterDataPipe", "MapDataPipe", "IterableDataset", "Dataset")
+    return union(elements) if elements else None
 
 
 def _written(function: Callable[..., object]) -> list[Signature]:
-    """Read a function's `def` statements, if it has any."""
+    """Read a function's overloads and then its own `def`, if it has one."""
     function = inspect.unwrap(function)
     if not inspect.isfunction(function):
         return []
@@ -111,11 +129,15 @@ def _written(function: Callable[..., object]) -> list[Signature]:
             continue
         if any(is_form(scope.hint(each), "overload") for each in node.decorator_list):
             overloads.append(node)
-        elif [*node.decorator_list, node][0].lineno == function.__code__.co_firstlineno:
-            return [_read(each, scope.within(each)) for each in overloads or [node]]
+        elif _first_line(node) == function.__code__.co_firstlineno:
+            return [_read(each, scope.within(each)) for each in [*overloads, node]]
         else:
             overloads = []
     return []
+
+
+def _first_line(function: ast.FunctionDef) -> int:
+    return min([function.lineno, *(each.lineno for each in function.decorator_list)])
 
 
 def _read(function: ast.FunctionDef, scope: Scope) -> Signature:

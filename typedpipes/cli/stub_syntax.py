@@ -1,6 +1,7 @@
 """Type expressions that mean the same in any file: syntax trees whose names are resolved."""
 
 import ast
+import functools
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -31,8 +32,13 @@ class Variable(ast.expr):
     #: Its `bound` and `default`. Variance has no meaning in a method.
     options: Mapping[str, ast.expr] = field(compare=False)
 
+    def can_be_union(self) -> bool:
+        """Whether a union of its solutions is a solution too."""
+        return self.kind == "TypeVar" and not self.constraints
+
 
 ANY = Symbol("typing", "Any")
+FORM_HOMES = ("collections.abc", "typing_extensions", "typing", "dataclasses")
 
 Bindings: TypeAlias = dict[Variable, ast.expr]
 
@@ -78,10 +84,14 @@ def split(hint: ast.expr) -> tuple[ast.expr, list[ast.expr]]:
     return hint.value, hint.slice.elts if isinstance(hint.slice, ast.Tuple) else [hint.slice]
 
 
+def union(members: Iterable[ast.expr]) -> ast.expr:
+    """Join one or more types with `|`."""
+    return functools.reduce(lambda left, right: ast.BinOp(left, ast.BitOr(), right), members)
+
+
 def is_form(hint: ast.expr, *names: str) -> bool:
     """Whether this is one of the named things from `typing` or its relatives."""
-    homes = ("typing", "typing_extensions", "collections.abc", "dataclasses")
-    return isinstance(hint, Symbol) and hint.module in homes and hint.name in names
+    return isinstance(hint, Symbol) and hint.module in FORM_HOMES and hint.name in names
 
 
 def symbol_for(cls: type) -> Symbol:

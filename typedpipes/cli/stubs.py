@@ -19,10 +19,11 @@ def write_stubs(modules: Sequence[str], directory: Path, check: bool) -> int:
     With `check`, nothing is written. The exit code is 0, or 1 if `check` finds the stub stale, or
     2 if a module cannot be imported or the stub cannot be written.
     """
+    built_in = {method: op for method, op in registered.items() if is_ours(op)}
     if problem := _import_all(modules):
         print(f"error: {problem}", file=sys.stderr)
         return 2
-    ops = {method: op for method, op in registered.items() if not is_ours(op)}
+    ops = {method: op for method, op in registered.items() if op is not built_in.get(method)}
     command = f"typedpipes stubs {' '.join(sorted(set(modules)))}"
     path, text = directory / _STUB, stub_text(ops, command)
     try:

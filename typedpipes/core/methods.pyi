@@ -36,6 +36,7 @@ K_2 = TypeVar("K_2", bound=Hashable)
 Other = TypeVar("Other")
 R = TypeVar("R")
 T = TypeVar("T")
+T_2 = TypeVar("T_2")
 U = TypeVar("U")
 V = TypeVar("V")
 
@@ -131,7 +132,7 @@ class IterMethods:
         fn_kwargs: Mapping[str, object],
     ) -> IterDataPipe[U]: ...
 
-    def concat(self: IterDataPipe[T], *datapipes: IterDataPipe[T]) -> IterDataPipe[T]:
+    def concat(self: IterDataPipe[T], *datapipes: IterDataPipe[T_2]) -> IterDataPipe[T | T_2]:
         """Yield the elements of each pipe, one pipe after another.
 
         >>> list(IterableWrapper([0, 1]).concat(IterableWrapper([2])))
@@ -279,11 +280,19 @@ class IterMethods:
     @overload
     def flatmap(
         self: IterDataPipe[object],
-        fn: Callable[..., Iterable[U]] | None = None,
+        fn: Callable[..., Iterable[U]],
+        input_col: Columns,
+        *,
+        on_error: OnError = 'raise',
+    ) -> IterDataPipe[U]: ...
+    @overload
+    def flatmap(
+        self: IterDataPipe[object],
+        fn: None = None,
         *,
         input_col: Columns,
         on_error: OnError = 'raise',
-    ) -> IterDataPipe[U]: ...
+    ) -> IterDataPipe[Any]: ...
 
     def fork(
         self: IterDataPipe[T],
@@ -571,14 +580,14 @@ class IterMethods:
         is an error. `include_padding` counts each element as long as its batch's longest.
         """
 
-    def mux(self: IterDataPipe[T], *datapipes: IterDataPipe[T]) -> IterDataPipe[T]:
+    def mux(self: IterDataPipe[T], *datapipes: IterDataPipe[T_2]) -> IterDataPipe[T | T_2]:
         """Yield an element of each pipe in turn, for as many whole rounds as the shortest allows.
 
         >>> list(IterableWrapper([0, 1, 2]).mux(IterableWrapper([10, 11])))
         [0, 10, 1, 11]
         """
 
-    def mux_longest(self: IterDataPipe[T], *datapipes: IterDataPipe[T]) -> IterDataPipe[T]:
+    def mux_longest(self: IterDataPipe[T], *datapipes: IterDataPipe[T_2]) -> IterDataPipe[T | T_2]:
         """Yield an element of each pipe in turn, until all have ended.
 
         >>> list(IterableWrapper([0, 1, 2]).mux_longest(IterableWrapper([10])))
@@ -949,6 +958,45 @@ class IterMethods:
         Without `chunk`, every file gives one pair, even an empty file.
         """
 
+    def read_from_tar(
+        self: IterDataPipe[tuple[str, IO[bytes]]],
+        mode: str = 'r:*',
+        length: int = -1,
+        *,
+        on_error: OnError = 'raise',
+    ) -> IterDataPipe[tuple[str, IO[bytes]]]:
+        """Yield `(archive/member, stream)` for each file in each tar archive.
+
+        >>> import pathlib, tarfile
+        >>> _ = pathlib.Path("a.txt").write_text("hello")
+        >>> with tarfile.open("one.tar.gz", "w:gz") as tar:
+        ...     tar.add("a.txt")
+        >>> list(IterableWrapper(["one.tar.gz"]).open_files("b").load_from_tar().read_from_stream())
+        [('one.tar.gz/a.txt', b'hello')]
+
+        Compression is detected, whatever `mode` says, and the stream need not be seekable. Members
+        don't depend on the archive, so they can be shuffled or forked. A link has the content of its
+        target. Folders and the metadata files of macOS are left out. A cut or damaged archive is an
+        error, and `on_error="skip"` skips what remains of it.
+        """
+
+    def read_from_zip(
+        self: IterDataPipe[tuple[str, IO[bytes]]],
+        length: int = -1,
+        *,
+        on_error: OnError = 'raise',
+    ) -> IterDataPipe[tuple[str, IO[bytes]]]:
+        """Yield `(archive/member, stream)` for each file in each zip archive.
+
+        >>> import zipfile
+        >>> with zipfile.ZipFile("one.zip", "w") as archive:
+        ...     archive.writestr("a.txt", "hello")
+        >>> list(IterableWrapper(["one.zip"]).open_files("b").load_from_zip().read_from_stream())
+        [('one.zip/a.txt', b'hello')]
+
+        Members and errors are as in `load_from_tar`. A stream that can't seek is first copied aside.
+        """
+
     @overload
     def readlines(
         self: IterDataPipe[tuple[str, IO[AnyStr]]],
@@ -1160,12 +1208,12 @@ class IterMethods:
     @overload
     def unbatch(self: IterDataPipe[object], unbatch_level: int) -> IterDataPipe[Any]: ...
 
+    @overload
     def unzip(
-        self: IterDataPipe[Sequence[T]],
-        sequence_length: int,
+        self: IterDataPipe[tuple[A, B]],
+        sequence_length: Literal[2],
         buffer_size: int = 1000,
-        columns_to_skip: Sequence[int] | None = None,
-    ) -> list[IterDataPipe[T]]:
+    ) -> tuple[IterDataPipe[A], IterDataPipe[B]]:
         """Make a pipe for each position of the sequences, but for `columns_to_skip`.
 
         >>> numbers, letters = IterableWrapper([(0, "a"), (1, "b")]).unzip(2)
@@ -1174,6 +1222,19 @@ class IterMethods:
 
         A sequence of another length than `sequence_length` is an error.
         """
+    @overload
+    def unzip(
+        self: IterDataPipe[tuple[A, B, C]],
+        sequence_length: Literal[3],
+        buffer_size: int = 1000,
+    ) -> tuple[IterDataPipe[A], IterDataPipe[B], IterDataPipe[C]]: ...
+    @overload
+    def unzip(
+        self: IterDataPipe[Sequence[T]],
+        sequence_length: int,
+        buffer_size: int = 1000,
+        columns_to_skip: Sequence[int] | None = None,
+    ) -> list[IterDataPipe[T]]: ...
 
     def validate(
         self: IterDataPipe[object],
@@ -1289,6 +1350,7 @@ class IterMethods:
         ref_key_fn: Callable[[R], Hashable] | None = None,
         keep_key: Literal[False] = False,
         buffer_size: int | None = 10000,
+        merge_fn: None = None,
     ) -> IterDataPipe[tuple[T, R]]:
         """Pair each element with the element of `ref_datapipe` that has the same key.
 
@@ -1319,6 +1381,7 @@ class IterMethods:
         *,
         keep_key: Literal[True],
         buffer_size: int | None = 10000,
+        merge_fn: None = None,
     ) -> IterDataPipe[tuple[K_2, tuple[T, R]]]: ...
     @overload
     def zip_with_iter(
@@ -1328,7 +1391,7 @@ class IterMethods:
         ref_key_fn: Callable[[R], Hashable] | None = None,
         keep_key: bool = False,
         buffer_size: int | None = 10000,
-        merge_fn: Callable[[T, R], object] | None = None,
+        merge_fn: Callable[[T, R], U] = ...,
     ) -> IterDataPipe[Any]: ...
 
     @overload
@@ -1358,8 +1421,16 @@ class IterMethods:
         self: IterDataPipe[T],
         map_datapipe: MapDataPipe[R],
         key_fn: Callable[[T], object],
-        merge_fn: Callable[[T, R], object] | None = None,
-        keep_key: bool = False,
+        merge_fn: Callable[[T, R], object] | None,
+        keep_key: bool,
+    ) -> IterDataPipe[Any]: ...
+    @overload
+    def zip_with_map(
+        self: IterDataPipe[T],
+        map_datapipe: MapDataPipe[R],
+        key_fn: Callable[[T], object],
+        *,
+        keep_key: bool,
     ) -> IterDataPipe[Any]: ...
 
 class MapMethods:
@@ -1375,19 +1446,22 @@ class MapMethods:
         [4]
         """
 
-    def concat(self: MapDataPipe[T], *datapipes: MapDataPipe[T]) -> MapDataPipe[T]:
+    def concat(self: MapDataPipe[T], *datapipes: MapDataPipe[T_2]) -> MapDataPipe[T | T_2]:
         """Number the elements of the pipes one after another.
 
         >>> SequenceWrapper([1, 2]).concat(SequenceWrapper([3, 4]))[-1]
         4
         """
 
-    def map(self: MapDataPipe[T], fn: Callable[[T], U] = ...) -> MapDataPipe[U]:
+    @overload
+    def map(self: MapDataPipe[T], fn: Callable[[T], U]) -> MapDataPipe[U]:
         """Call a function on each element as it is fetched.
 
         >>> SequenceWrapper([1, 2]).map(str)[1]
         '2'
         """
+    @overload
+    def map(self: MapDataPipe[U]) -> MapDataPipe[U]: ...
 
     def shuffle(
         self: MapDataPipe[T],
