@@ -2,7 +2,7 @@
 
 import sys
 
-from typedpipes.cli import main
+from typedpipes.cli.commands import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -28,6 +28,7 @@ from typedpipes.cli.stub_syntax import (
     variables_in,
 )
 from typedpipes.core.origin import constructor_of
+from typedpipes.hints import written_signature
 
 Kind = inspect.Parameter
 
@@ -172,7 +173,7 @@ def _inspected(function: Callable[..., object], hints: dict[str, ast.expr]) -> S
         Parameter(
             name, each.kind, hints.get(name, ANY), None if each.default is each.empty else "..."
         )
-        for name, each in inspect.signature(function).parameters.items()
+        for name, each in written_signature(function).parameters.items()
     )
     return Signature(tuple(parameters), ANY)
 

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-import inspect
 import sys
 from contextlib import redirect_stdout
 from operator import attrgetter
@@ -10,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from typedpipes.core.pipes import IterDataPipe, MapDataPipe
-from typedpipes.hints import describe
+from typedpipes.hints import describe, written_signature
 from typedpipes.iter.indexing import MapToIterConverter
 
 
@@ -33,7 +32,7 @@ def load_target(target: str) -> IterDataPipe[object]:
             raise WrongCall(f"{place} has no {name!r}{others}") from None
         if callable(found) and not _is_pipe(found):
             try:
-                inspect.signature(found).bind()
+                written_signature(found).bind()
             except (TypeError, ValueError) as error:
                 raise WrongCall(f"{target} must take no arguments: {error}") from None
             found = found()

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, cast, get_origin
+from typing import Any, TypeVar, cast
 
 from typedpipes.core.edges import check_argument
 from typedpipes.core.element_types import element_type_of, item_type
@@ -22,11 +22,13 @@ from typedpipes.hints import (
     format_hint,
     guarantees,
     issubtype,
+    origin_of,
     substitute,
     type_arguments,
     union_members,
     union_of,
     unwrap,
+    written_signature,
 )
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -78,7 +80,7 @@ def argument_validation(fn: F) -> F:
     A pipe whose type is not fully known is accepted, and its elements are checked as they are
     read: the function receives a checking pipe in its place.
     """
-    signature = inspect.signature(fn)
+    signature = written_signature(fn)
     frame = user_frame()
     in_class_body = not frame.f_code.co_flags & inspect.CO_OPTIMIZED
     note_scope(fn, frame.f_back if in_class_body and frame.f_back else frame)
@@ -133,7 +135,7 @@ def _admitted(callee: str, name: str, hint: Hint, value: Any) -> object:
 def _is_kind_of(pipe: Node, hint: Hint) -> bool:
     """Whether the pipe fits the hint, leaving the element type aside."""
     bare = unwrap(hint)[0]
-    cls = get_origin(bare) or bare
+    cls = origin_of(bare) or bare
     if bare is not Any and isinstance(cls, type) and type_arguments(bare, Iterable) is not None:
         return isinstance(pipe, cls)
     return issubtype(type(pipe), hint)

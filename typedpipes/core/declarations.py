@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from types import FrameType, NoneType
-from typing import Any, Self, get_args, get_origin, get_overloads
+from typing import Any, Self, get_args, get_overloads
 from weakref import WeakKeyDictionary
 
 from typedpipes.core.node import Node
@@ -11,6 +11,7 @@ from typedpipes.hints import (
     annotations_of,
     format_hint,
     issubtype,
+    origin_of,
     remember_scope,
     resolve,
     substitute,
@@ -88,7 +89,7 @@ def _from_bases(
     subscripted: list[Hint] = []
     inherited: list[Hint] = []
     for base in vars(cls).get("__orig_bases__", cls.__bases__):
-        parent = get_origin(base) or base
+        parent = origin_of(base) or base
         if isinstance(parent, type) and issubclass(parent, Node) and hasattr(parent, "_streams"):
             arguments = [resolve(each, cls, scope, strict=strict) for each in get_args(base)]
             bindings = dict(zip(getattr(parent, "__parameters__", ()), arguments, strict=False))
@@ -100,7 +101,7 @@ def _from_bases(
 
 
 def _is_own_iterator(cls: type, hint: Hint) -> bool:
-    owner = get_origin(hint) or hint
+    owner = origin_of(hint) or hint
     return hasattr(cls, "__next__") and (hint is Self or hint is Any or owner in cls.__mro__)
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, get_args, get_origin
+from typing import Any, get_args
 
 from typedpipes.core.element_types import element_type_of, item_type, revision, solved_types
 from typedpipes.core.node import WHOLE_ELEMENT, Node, graph_of, is_ours
@@ -16,6 +16,7 @@ from typedpipes.hints import (
     issubinstance,
     issubtype,
     mismatch,
+    origin_of,
     overlaps,
     record_kind,
     type_arguments,
@@ -30,7 +31,7 @@ def positional_types(hint: Hint) -> tuple[Hint, ...] | None:
     bare = unwrap(hint)[0]
     if record_kind(bare) == "namedtuple":
         return tuple(field.hint for field in (fields_of(bare) or {}).values())
-    is_fixed = get_origin(bare) is tuple and ... not in get_args(bare)
+    is_fixed = origin_of(bare) is tuple and ... not in get_args(bare)
     return get_args(bare) if is_fixed else None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar, get_args
 
 from typedpipes.core.declarations import declared_type
-from typedpipes.core.node import Need, Node, graph_of, is_built_in, sources_of
+from typedpipes.core.node import Need, Node, graph_of, is_built_in, pipes_in, sources_of
 from typedpipes.core.origin import Solved, arguments_of, constructor_of
 from typedpipes.hints import (
     Hint,
@@ -92,7 +92,7 @@ def _solve(pipe: Node) -> Solved:
 
     needs = pipe._needs() if built_in else None
     if needs is None:
-        if built_in and pairs and not isinstance(pairs[0][1], Node):
+        if built_in and pairs and next(pipes_in(pairs[0][1]), None) is None:
             # The op has wrapped a plain iterable.
             pairs[:1] = [(pairs[0][0], source) for source in sources_of(pipe)[:1]]
         wanted = {**known, **solution.wanted}

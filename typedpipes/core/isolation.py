@@ -31,9 +31,9 @@ class PrivateGenerators:
         self._torch = torch.Generator().manual_seed(seed).get_state()
 
     def _swap(self, *_: object) -> None:
-        outer = random.getstate(), np.random.get_bit_generator(), torch.get_rng_state()
+        outer = random.getstate(), np.random.mtrand.get_bit_generator(), torch.get_rng_state()
         random.setstate(self._python)
-        np.random.set_bit_generator(self._numpy)
+        np.random.mtrand.set_bit_generator(self._numpy)
         torch.set_rng_state(self._torch)
         self._python, self._numpy, self._torch = outer
 

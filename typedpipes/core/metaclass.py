@@ -11,7 +11,8 @@ from typedpipes.core.edges import check_constructor
 from typedpipes.core.levels import Level, before_first_debug_run, current_level
 from typedpipes.core.node import Node, is_ours
 from typedpipes.core.origin import Origin, bind, constructor_of, record_call, user_frame
-from typedpipes.core.starting import iterate
+from typedpipes.core.settings import Settings
+from typedpipes.core.starting import iterate, planned
 from typedpipes.core.tracing import traced_item
 
 _map_style_classes: WeakSet[type] = WeakSet()
@@ -38,6 +39,7 @@ class PipeMeta(ABCMeta):
             check_definition(cls, user_frame())
         if cls._streams:
             _intercept(cls, "__iter__", _joining_the_run)
+            _intercept(cls, "__len__", _measuring_the_share)
         else:
             _map_style_classes.add(cls)
             if _trace_indexing not in before_first_debug_run:
@@ -67,10 +69,10 @@ def _construct(cls: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
 def _intercept(cls: type, name: str, wrap: Callable[[Any], Any]) -> None:
     method = getattr(cls, name)
     if not getattr(method, "__isabstractmethod__", False) and (
-        getattr(method, "_loop", None) is not getattr(method, "__wrapped__", method)
+        getattr(method, "_written", None) is not getattr(method, "__wrapped__", method)
     ):
         wrapper = functools.wraps(method)(wrap(method))
-        wrapper._loop = method  # type: ignore[attr-defined]
+        wrapper._written = method  # type: ignore[attr-defined]
         setattr(cls, name, wrapper)
 
 
@@ -80,6 +82,15 @@ def _joining_the_run(loop: Callable[[Any], Iterator[Any]]) -> Callable[[Any], It
         return loop(self) if through_super else iterate(self)
 
     return __iter__
+
+
+def _measuring_the_share(length: Callable[[Any], int]) -> Callable[[Any], int]:
+    def __len__(self: Any) -> int:
+        if self._rank_share and type(self).__len__ is __len__:
+            return len(planned(self, Settings(seed=0)))
+        return length(self)
+
+    return __len__
 
 
 def _checking_in_debug_runs(get: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:

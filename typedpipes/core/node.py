@@ -82,6 +82,12 @@ def is_ours(definition: object) -> bool:
     return definition.__module__.partition(".")[0] == "typedpipes"
 
 
+def as_written(pipe: Node, name: str) -> Any:
+    """Call a method as its author wrote it, without what the metaclass put around it."""
+    method = getattr(type(pipe), name)
+    return getattr(method, "_written", method)(pipe)
+
+
 def is_built_in(cls: type[Any]) -> bool:
     """Whether the class runs our loop, so that its traits hold and a copy of it is harmless."""
     loop = cls.__iter__ if cls._streams else cls.__getitem__

@@ -9,11 +9,19 @@ import sys
 from collections.abc import Sized
 from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any, get_origin
+from typing import Any
 
 from typedpipes.core.node import Need, Node, is_ours, pipes_in
 from typedpipes.formats.locations import redact
-from typedpipes.hints import Hint, format_hint, printable, remember_scope, type_of
+from typedpipes.hints import (
+    Hint,
+    format_hint,
+    origin_of,
+    printable,
+    remember_scope,
+    type_of,
+    written_signature,
+)
 
 #: The method name of each registered op.
 method_names: dict[object, str] = {}
@@ -113,16 +121,20 @@ def _quotes(fn: Any) -> bool:
         return False
 
 
-@functools.lru_cache(maxsize=1024)
-def constructor_of(cls: type) -> tuple[type, Any, inspect.Signature]:
+def constructor_of(cls: Any) -> tuple[type, Any, inspect.Signature]:
     """The class that defines the constructor of `cls`, that function, and its signature."""
+    return _constructor_of(cls)
+
+
+@functools.lru_cache(maxsize=1024)
+def _constructor_of(cls: type) -> tuple[type, Any, inspect.Signature]:
     owner, method = next(
         (base, getattr(base, name))
         for base in cls.__mro__
         for name in ("__init__", "__new__")
         if name in vars(base)
     )
-    signature = inspect.signature(method)
+    signature = written_signature(method)
     return owner, method, signature.replace(parameters=list(signature.parameters.values())[1:])
 
 
@@ -166,7 +178,7 @@ def show(value: Any) -> str:
         return repr(value)
     if isinstance(value, functools.partial):
         return f"partial({show(value.func)})"
-    if get_origin(value) is not None:
+    if origin_of(value) is not None:
         return format_hint(value)
     if isinstance(name := getattr(value, "__name__", None), str):
         return name

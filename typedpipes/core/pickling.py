@@ -69,7 +69,7 @@ def _by_value(cls: type) -> bytes | None:
     import cloudpickle
 
     try:
-        return bytes(cloudpickle.dumps(cls))
+        return cloudpickle.dumps(cls)
     except (pickle.PicklingError, TypeError, RuntimeError):  # The name may still be enough.
         return None
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, SupportsIndex, TypeVar
 
@@ -11,7 +11,7 @@ from torch.utils.data import Dataset, IterableDataset
 from typing_extensions import TypeForm
 
 from typedpipes.core import explaining, pickling
-from typedpipes.core.arguments import none_or_at_least
+from typedpipes.core.arguments import OnError, none_or_at_least
 from typedpipes.core.declarations import declared_type
 from typedpipes.core.dice import mix
 from typedpipes.core.edges import check_edges
@@ -20,6 +20,7 @@ from typedpipes.core.metaclass import PipeMeta
 from typedpipes.core.node import Node, graph_of
 from typedpipes.core.origin import label_of, name_of
 from typedpipes.core.profiling import Profile, profile
+from typedpipes.core.settings import WHOLE
 from typedpipes.hints import Hint, format_hint, issubtype, require_hint, substitute
 
 if TYPE_CHECKING:
@@ -123,6 +124,18 @@ class Pipe(Node, metaclass=PipeMeta):
 
     def __len__(self) -> int:
         raise TypeError(f"{name_of(self)} does not know its length; see `.set_length()`")
+
+    def _stated_length(self, length: int) -> int:
+        """The length that the user gave the op, where -1 means none."""
+        if length == -1:
+            return Pipe.__len__(self)
+        if self._part not in (None, WHOLE):
+            raise TypeError(f"The length of {name_of(self)} is that of the whole, not of a shard")
+        return length
+
+    def _length_unless_skipping(self, source: Sized, on_error: OnError) -> int:
+        """The length of an op that gives one output for each input that it does not skip."""
+        return len(source) if on_error == "raise" else Pipe.__len__(self)
 
     def __bool__(self) -> bool:
         # Without this, `if pipe:` would raise for a pipe of unknown length.

@@ -7,6 +7,7 @@ asked for different things by different readers becomes several stages.
 
 from __future__ import annotations
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from typedpipes.core.process import process_rank
 from typedpipes.core.settings import WHOLE, Settings, Shard
 from typedpipes.core.stages import Input, Stage
 from typedpipes.core.traits import Traits
+
+_DEEPEST = 1000
 
 
 class UnmarkedError(RuntimeError):
@@ -40,6 +43,7 @@ class _Place:
     mark: _Place | None = None
     #: The first pipe, here or above, whose workings we don't know.
     foreign: Node | None = None
+    depth: int = 1
     random: bool = False
     user_code: bool = False
     #: A split from here lands between whole archives.
@@ -76,6 +80,7 @@ def plan(graph: Graph, settings: Settings, lent: Callable[[Node], Input | None])
     """Build the stages of one run, and return the last."""
     places = _survey(graph, settings, lent)
     root = places[-1]
+    _make_room(root.depth)
     stages: defaultdict[int, dict[_Demand, Stage]] = defaultdict(dict)
     asked: dict[Stage, _Demand] = {}
 
@@ -100,6 +105,14 @@ def plan(graph: Graph, settings: Settings, lent: Callable[[Node], Input | None])
     return last
 
 
+def _make_room(depth: int) -> None:
+    """Each stage's `next` is a few calls deeper than its reader's, which Python limits."""
+    if depth > _DEEPEST:
+        raise ValueError(f"A pipe may be {_DEEPEST} stages deep but this is {depth}; merge some")
+    if depth > 100:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 500 + 5 * depth))
+
+
 def _survey(graph: Graph, settings: Settings, lent: Callable[[Node], object]) -> list[_Place]:
     places: dict[int, _Place] = {}
     for key, (pipe, sources) in graph.items():
@@ -116,6 +129,7 @@ def _survey(graph: Graph, settings: Settings, lent: Callable[[Node], object]) ->
         place.mark = place if splits else next((each.mark for each in inputs if each.mark), None)
         foreign = (each.foreign for each in inputs if each.foreign is not None)
         place.foreign = next(foreign, pipe if traits.foreign else None)
+        place.depth += max((each.depth for each in above), default=0)
         place.random = shuffles or any(each.random for each in inputs)
         place.user_code = (
             traits.foreign

@@ -61,7 +61,8 @@ class Profile:
         each_takes = _duration(worst.own_seconds / max(1, worst.elements_out))
         verdict = (
             f"The bottleneck is {worst.stage}, added at {worst.site}: "
-            f"{worst.own_seconds / total:.0%} of {_duration(self.seconds)}, {each_takes} an element."
+            f"{worst.own_seconds / total:.0%} of {_duration(self.seconds)}, "
+            f"{each_takes} an element."
         )
         return "\n".join([*columns(rows, right={2, 3, 4, 5}), "", verdict])
 

@@ -1,6 +1,5 @@
 """Turning ops into methods."""
 
-import inspect
 import keyword
 import re
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from typedpipes.core.origin import method_names
 from typedpipes.core.pipes import IterDataPipe, MapDataPipe
+from typedpipes.hints import written_signature
 
 Op = TypeVar("Op", bound=Callable[..., object])
 
@@ -72,7 +72,7 @@ def _owner_for(op: Any) -> type:
             "`functional_datapipe` takes a subclass of IterDataPipe or MapDataPipe, or a "
             f"function whose first parameter is a pipe, but got {op!r}"
         )
-    parameters = list(inspect.signature(op.__init__ if is_class else op).parameters.values())
+    parameters = list(written_signature(op.__init__ if is_class else op).parameters.values())
     source = parameters[is_class:][:1]
     # As text, because the annotation may name things that are not defined yet.
     kind = source and re.match(r"[^[]*\b(Iter|Map)DataPipe\b", str(source[0].annotation))

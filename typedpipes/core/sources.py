@@ -84,6 +84,8 @@ class Trail:
         if isinstance(last, Group):
             if id(output) in last.by_id:
                 return last.by_id[id(output)]
+            if isinstance(output, list) and all(id(member) in last.by_id for member in output):
+                return group_of(output, [last.by_id[id(member)] for member in output])
             last = Group((), last.sources, {})  # A position in the output says nothing now.
         # Nobody knows how many inputs a user's op holds, unless it has answered each at once.
         return last if self._known_op or self._in_step else None

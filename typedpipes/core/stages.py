@@ -22,13 +22,14 @@ from typedpipes.core.dealing import hands
 from typedpipes.core.dice import mix
 from typedpipes.core.isolation import isolated, isolated_if_random
 from typedpipes.core.levels import Level, chosen_level
-from typedpipes.core.node import Node, is_ours, with_pipes_replaced
+from typedpipes.core.node import Node, as_written, is_ours, with_pipes_replaced
 from typedpipes.core.origin import name_of
 from typedpipes.core.passes import Pass, current_pass
 from typedpipes.core.replay import replayed
 from typedpipes.core.settings import WHOLE, Settings, Shard
 from typedpipes.core.tracing import Receiver, traced
 from typedpipes.core.traits import Traits
+from typedpipes.hints import written_signature
 
 T = TypeVar("T")
 
@@ -151,8 +152,7 @@ class Stage:
     def _start(self, op: Any, run: Pass) -> Iterator[Any]:
         if not self.built_in:
             self._prepare(op, run)
-        loop = type(op).__iter__
-        elements: Iterator[Any] = getattr(loop, "_loop", loop)(op)
+        elements: Iterator[Any] = as_written(op, "__iter__")
         if not hasattr(elements, "__next__"):
             found = type(elements).__name__
             raise TypeError(f"`{name_of(op)}.__iter__` must return an iterator, not a {found}")
@@ -164,7 +164,7 @@ class Stage:
         # An earlier run's split is undone, but not one that the user set by hand.
         if self.told is not None and (self.told.total > 1 or local.get("told")):
             local["told"] = self.told.total > 1
-            parameters = list(inspect.signature(op.apply_sharding).parameters.values())
+            parameters = list(written_signature(op.apply_sharding).parameters.values())
             needs_group = len(parameters) == 3 and parameters[2].default is parameters[2].empty
             group = [_DEFAULT_SHARDING_GROUP] if needs_group else []
             op.apply_sharding(self.told.total, self.told.number, *group)
@@ -194,7 +194,7 @@ class Stage:
         if self.built_in:
             op = self._bound(lambda source: source)
             vars(op)["_part"] = self.part
-        length: int = op.__len__()
+        length: int = as_written(op, "__len__")
         return length
 
     def _known_length(self) -> int | None:

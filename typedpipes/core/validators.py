@@ -65,7 +65,7 @@ class Validator(IterDataPipe[T]):
         return checked_elements(self, self.hint, elements)
 
     def __len__(self) -> int:
-        return len(self.datapipe) if self.on_error == "raise" else super().__len__()
+        return self._length_unless_skipping(self.datapipe, self.on_error)
 
 
 @functional_datapipe("validate")

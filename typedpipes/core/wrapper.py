@@ -85,11 +85,7 @@ class IterableWrapper(IterDataPipe[T]):
             )
         if self.deepcopy and not run.stage.inputs and not isinstance(source, Iterator):
             source = copy.deepcopy(source)
-        if not run.skip or run.stage.inputs:
-            return iter(source)
-        if isinstance(source, _INDEXED):
-            return map(source.__getitem__, range(run.skip, len(source)))
-        return islice(source, run.skip, None)
+        return _from(0 if run.stage.inputs else run.skip, source)
 
     def _use_up(self) -> None:
         if isinstance(self.iterable, io.IOBase) and get_worker_info() is not None:
@@ -112,6 +108,13 @@ class _Counter:
     """Shared by a pipe and the copies of it that run."""
 
     count = 0
+
+
+def _from(start: int, source: Iterable[T]) -> Iterator[T]:
+    if start and isinstance(source, _INDEXED):
+        sequence: Any = source
+        return map(sequence.__getitem__, range(start, len(sequence)))
+    return islice(source, start, None) if start else iter(source)
 
 
 def _is_iterable(value: object) -> bool:

@@ -2,12 +2,18 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Never, TypeAlias
 
 from typedpipes.formats.json_conversion import given_fields
-from typedpipes.hints import Hint, compile_check, format_hint, mismatch, record_kind
+from typedpipes.hints import (
+    Hint,
+    compile_check,
+    format_hint,
+    mismatch,
+    record_kind,
+    written_signature,
+)
 from typedpipes.hints.forms import forms_of
 from typedpipes.hints.glimpses import short_repr
 from typedpipes.hints.records import extra_items
@@ -67,7 +73,7 @@ class Schema:
         cls, make_dicts = self._form.origin, dict_maker(names)
         if self._is_dict:
             return lambda columns: make_dicts(zip(*columns, strict=True))
-        parameters = inspect.signature(cls).parameters.values()
+        parameters = written_signature(cls).parameters.values()
         positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         if positional[: len(names)] == list(names):
             return lambda columns: list(map(cls, *columns))

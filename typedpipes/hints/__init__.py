@@ -11,10 +11,10 @@ from typedpipes.hints.overlap import overlaps
 from typedpipes.hints.records import Field, fields_of, record_kind
 from typedpipes.hints.resolution import annotations_of, resolve
 from typedpipes.hints.scopes import Namespace, remember_scope
-from typedpipes.hints.signatures import CallSignature, signature_of
+from typedpipes.hints.signatures import CallSignature, signature_of, written_signature
 from typedpipes.hints.solver import Solution, solve
 from typedpipes.hints.subtyping import guarantees, issubtype
-from typedpipes.hints.syntax import Hint, substitute
+from typedpipes.hints.syntax import Hint, annotate, origin_of, subscript, substitute
 
 __all__ = [
     "ArraySpec",
@@ -27,6 +27,7 @@ __all__ = [
     "Solution",
     "Typed",
     "ValidationError",
+    "annotate",
     "annotations_of",
     "array_spec",
     "compile_check",
@@ -39,6 +40,7 @@ __all__ = [
     "issubinstance",
     "issubtype",
     "mismatch",
+    "origin_of",
     "overlaps",
     "printable",
     "record_kind",
@@ -47,10 +49,12 @@ __all__ = [
     "resolve",
     "signature_of",
     "solve",
+    "subscript",
     "substitute",
     "type_arguments",
     "type_of",
     "union_members",
     "union_of",
     "unwrap",
+    "written_signature",
 ]

@@ -24,6 +24,11 @@ _UNEVALUATED: dict[str, Any] = (
 )
 
 
+def written_signature(fn: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
+    """`inspect.signature`, which on no version of Python needs the annotations' names to exist."""
+    return inspect.signature(fn, follow_wrapped=follow_wrapped, **_UNEVALUATED)
+
+
 class CallSignature(NamedTuple):
     """The hints of a callable's open positional parameters, and of its result."""
 
@@ -143,7 +148,7 @@ def _all_plain(variables: tuple[object, ...]) -> bool:
 
 def _read(fn: Any, hints: dict[str, Hint], returns: Hint) -> CallSignature:
     try:
-        parameters = inspect.signature(fn, **_UNEVALUATED).parameters.values()
+        parameters = written_signature(fn).parameters.values()
     except (TypeError, ValueError):
         return CallSignature(returns=returns)
     positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]

@@ -74,7 +74,7 @@ class TarArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]]):
         return _unpack(self.datapipe, tar_members, running(self))
 
     def __len__(self) -> int:
-        return super().__len__() if self.length == -1 else self.length
+        return self._stated_length(self.length)
 
 
 @functional_datapipe("load_from_zip")
@@ -109,7 +109,7 @@ class ZipArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]]):
         return _unpack(self.datapipe, zip_members, running(self))
 
     def __len__(self) -> int:
-        return super().__len__() if self.length == -1 else self.length
+        return self._stated_length(self.length)
 
 
 def _unpack(

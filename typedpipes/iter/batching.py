@@ -64,7 +64,8 @@ class Batcher(IterDataPipe[DataChunk[T]]):
     def __iter__(self) -> Iterator[DataChunk[T]]:
         wrap: Any = self.wrapper_class
         direct = wrap in (DataChunk, list)
-        for batch in chunks(self.datapipe, self.batch_size, wrap if direct else list):
+        batches: Iterator[Any] = chunks(self.datapipe, self.batch_size, wrap if direct else list)
+        for batch in batches:
             if len(batch) == self.batch_size or not self.drop_last:
                 yield batch if direct else wrap(batch)
 

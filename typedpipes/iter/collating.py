@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Concatenate, TypeAlias, TypeVar, get_origin, overload
+from typing import Any, Concatenate, TypeAlias, TypeVar, overload
 
 import numpy as np
 import torch
@@ -23,8 +23,10 @@ from typedpipes.hints import (
     fields_of,
     guarantees,
     mismatch,
+    origin_of,
     record_kind,
     require_hint,
+    subscript,
     type_arguments,
     union_of,
     unwrap,
@@ -133,19 +135,19 @@ class Collator(Mapper[T_co]):
 
 def collated_type(sample: Hint, depth: int = _DEEPEST_TYPE) -> Hint:
     """The type of a collated batch of such samples."""
-    generic: Any = Sequence, list, dict
     kind = record_kind(sample)
     if guarantees(sample, Numeric):
         return torch.Tensor
     if guarantees(sample, str | bytes):
-        return generic[0][sample]
+        return subscript(Sequence, [sample])
     if kind == "typeddict":
         return dict[str, Any]
     if kind is None and depth:
         if (items := positional_types(sample)) is not None:
-            return generic[1][union_of([collated_type(item, depth - 1) for item in items] or [Any])]
-        if get_origin(sample) is dict and (pair := type_arguments(sample, Mapping)):
-            return generic[2][pair[0], collated_type(pair[1], depth - 1)]
+            columns = [collated_type(item, depth - 1) for item in items]
+            return subscript(list, [union_of(columns or [Any])])
+        if origin_of(sample) is dict and (pair := type_arguments(sample, Mapping)):
+            return subscript(dict, [pair[0], collated_type(pair[1], depth - 1)])
     return Any
 
 
@@ -181,7 +183,7 @@ def _builder(hint: Hint, path: Path) -> _Build:
             build(_column(values, index, index, path, items[index]))
             for index, build in enumerate(builders)
         )
-    if (get_origin(bare) or bare) in (list, Sequence):
+    if (origin_of(bare) or bare) in (list, Sequence):
         return list
     spec = array_spec(hint)
 
@@ -190,9 +192,13 @@ def _builder(hint: Hint, path: Path) -> _Build:
         if spec is None or not isinstance(batch, torch.Tensor):
             return batch
         # Python's floats have no dtype of their own to keep.
-        is_float = isinstance(spec.dtype, torch.dtype) and spec.dtype.is_floating_point
-        if is_float and type(values[0]) in (int, float):
-            return batch.to(spec.dtype)
+        dtype = spec.dtype
+        if (
+            isinstance(dtype, torch.dtype)
+            and dtype.is_floating_point
+            and type(values[0]) in (int, float)
+        ):
+            return batch.to(dtype)
         return batch.numpy() if spec.kind is np.ndarray else batch
 
     return stack
@@ -201,7 +207,7 @@ def _builder(hint: Hint, path: Path) -> _Build:
 def _record_builder(record: Hint, path: Path) -> _Build:
     fields = fields_of(record) or {}
     builders = {name: _builder(field.hint, (*path, name)) for name, field in fields.items()}
-    make = dict if record_kind(record) == "typeddict" else get_origin(record) or record
+    make = dict if record_kind(record) == "typeddict" else origin_of(record) or record
 
     def build(samples: Sequence[Any]) -> object:
         batch = {}

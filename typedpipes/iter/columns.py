@@ -1,9 +1,8 @@
 """Calling a user's function on an element or on some of its columns, and the types of that."""
 
 import copy
-import inspect
 from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
-from typing import Any, NotRequired, TypeAlias, TypeVar, get_origin
+from typing import Any, NotRequired, TypeAlias, TypeVar
 
 from typing_extensions import TypedDict
 
@@ -17,12 +16,15 @@ from typedpipes.hints import (
     Typed,
     fields_of,
     guarantees,
+    origin_of,
     record_kind,
     signature_of,
     solve,
+    subscript,
     substitute,
     type_arguments,
     union_of,
+    written_signature,
 )
 
 #: A key or an index of the element, or several that become the function's arguments.
@@ -68,7 +70,7 @@ class Call:
         if self.whole and not self.args and not self.kwargs:
             return fn
         try:
-            signature = inspect.signature(fn, follow_wrapped=False)
+            signature = written_signature(fn, follow_wrapped=False)
         except (TypeError, ValueError):  # Many built-in functions have none.
             return fn
         try:
@@ -151,7 +153,7 @@ class Call:
         if (items := positional_types(element)) is not None:
             edited = tuple(self._store(list(items), result))
             if record_kind(element) != "namedtuple" or len(edited) != len(items):
-                return tuple.__class_getitem__(edited)
+                return subscript(tuple, edited)
             return element if all(map(guarantees, edited, items)) else Any
         if record_kind(element) == "typeddict":
             fields = fields_of(element) or {}
@@ -163,16 +165,16 @@ class Call:
             for name in optional & after.keys():
                 after[name] = NotRequired[after[name]]
             return TypedDict(f"Edited{element.__name__}", after)  # type: ignore[operator]
-        if get_origin(element) is list:
-            return list.__class_getitem__(union_of([item_type(element), result]))
-        if get_origin(element) is dict and (pair := type_arguments(element, Mapping)):
-            return dict.__class_getitem__((pair[0], union_of([pair[1], result])))
+        if origin_of(element) is list:
+            return subscript(list, [union_of([item_type(element), result])])
+        if origin_of(element) is dict and (pair := type_arguments(element, Mapping)):
+            return subscript(dict, (pair[0], union_of([pair[1], result])))
         return Any
 
 
 def result_type(fn: Callable[..., Any], given: list[Hint], returns: Hint = _Result) -> Hint:
     """The type that `fn` returns for arguments of the `given` types."""
-    names: list[Any] = [TypeVar(f"A{n}") for n in range(len(given))]  # type: ignore[misc]
+    names: list[Any] = [TypeVar(f"A{n}") for n in range(len(given))]
     pairs = [(name, Typed(hint)) for name, hint in zip(names, given, strict=True)]
     pattern: Any = Callable
     (variable,) = getattr(returns, "__parameters__", (returns,))

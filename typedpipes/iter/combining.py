@@ -13,7 +13,7 @@ from typedpipes.core.pipes import IterDataPipe
 from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.traits import EXPANDS, Traits
 from typedpipes.core.wrapper import only_pipes
-from typedpipes.hints import Hint, describe, type_of, union_of
+from typedpipes.hints import Hint, describe, subscript, type_of, union_of
 
 __all__ = [
     "Concater",
@@ -127,7 +127,7 @@ class Zipper(IterDataPipe[T_co]):
         return Traits(holds=len(self.datapipes))
 
     def _element_type(self) -> Hint:
-        return tuple.__class_getitem__(tuple(pipe.element_type for pipe in self.datapipes))
+        return subscript(tuple, tuple(pipe.element_type for pipe in self.datapipes))
 
     def __iter__(self) -> Iterator[T_co]:
         rows: Iterator[Any] = zip(*self.datapipes, strict=self.strict)
@@ -181,7 +181,7 @@ class ZipperLongest(IterDataPipe[T_co]):
     def _element_type(self) -> Hint:
         fill = type_of(self.fill_value)
         items = (union_of([pipe.element_type, fill]) for pipe in self.datapipes)
-        return tuple.__class_getitem__(tuple(items))
+        return subscript(tuple, tuple(items))
 
     def __iter__(self) -> Iterator[T_co]:
         rows: Iterator[Any] = zip_longest(*self.datapipes, fillvalue=self.fill_value)

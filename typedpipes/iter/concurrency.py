@@ -124,7 +124,7 @@ class ThreadPoolMapper(Mapper[T_co]):
                     del call  # It holds the error, whose traceback holds this frame.
                     run.fail(error, element)
                 else:
-                    run.source = run.trail and run.trail.claim(element)
+                    run.source = run.trail.claim(element) if run.trail else None
                     yield result
         finally:
             pool.shutdown(cancel_futures=True)

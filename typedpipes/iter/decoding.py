@@ -125,7 +125,7 @@ class SampleDecoder(IterDataPipe[T]):
                 yield record
 
     def __len__(self) -> int:
-        return len(self.datapipe) if self.on_error == "raise" else super().__len__()
+        return self._length_unless_skipping(self.datapipe, self.on_error)
 
 
 @functional_datapipe("routed_decode")
@@ -172,4 +172,4 @@ class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
                 yield path, value
 
     def __len__(self) -> int:
-        return len(self.datapipe) if self.on_error == "raise" else super().__len__()
+        return self._length_unless_skipping(self.datapipe, self.on_error)

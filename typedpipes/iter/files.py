@@ -102,7 +102,7 @@ class FileLister(IterDataPipe[str]):
             run.fail(FileNotFoundError(f"No file matches {self.masks}: {contents}{hint}"))
 
     def __len__(self) -> int:
-        return super().__len__() if self.length == -1 else self.length
+        return self._stated_length(self.length)
 
 
 @functional_datapipe("list_files_by_fsspec")
@@ -220,7 +220,7 @@ class FileOpener(IterDataPipe[tuple[str, StreamT]]):
                 yield redact(path), stream
 
     def __len__(self) -> int:
-        return len(self.datapipe) if self.length == -1 else self.length
+        return len(self.datapipe) if self.length == -1 else self._stated_length(self.length)
 
 
 @functional_datapipe("open_files_by_fsspec")

@@ -17,7 +17,7 @@ from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.traits import Traits
 from typedpipes.core.wrapper import as_pipe
 from typedpipes.formats.locations import redact
-from typedpipes.hints import Hint, describe
+from typedpipes.hints import Hint, describe, subscript
 from typedpipes.iter.columns import Call, result_type
 
 __all__ = ["ByKeyGrouper", "Grouper", "ParagraphAggregator"]
@@ -95,7 +95,7 @@ class Grouper(IterDataPipe[T_co]):
         element = self.datapipe.element_type
         group = batch_type(DataChunk, element)
         key = result_type(self.group_key_fn, [element])
-        return tuple.__class_getitem__((key, group)) if self.keep_key else group
+        return subscript(tuple, (key, group)) if self.keep_key else group
 
     def _needs(self) -> list[Need]:
         return Call().needs(self.datapipe, self.group_key_fn)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
 from typedpipes.core.arguments import function, none_or_at_least
@@ -13,7 +14,7 @@ from typedpipes.core.pipes import IterDataPipe, MapDataPipe
 from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.traits import Traits
 from typedpipes.core.wrapper import as_pipe, only_pipes
-from typedpipes.hints import Hint, describe
+from typedpipes.hints import Hint, describe, subscript
 from typedpipes.iter.columns import Call, result_type
 
 __all__ = ["IterKeyZipper", "MapKeyZipper"]
@@ -40,7 +41,7 @@ class _Join:
         return (key, merged) if self.keep_key else merged
 
     def output_type(self, element: Hint, match: Hint) -> Hint:
-        pair = tuple.__class_getitem__
+        pair = partial(subscript, tuple)
         merge = self.merge_fn
         merged = pair((element, match)) if merge is None else result_type(merge, [element, match])
         return pair((result_type(self.key_fn, [element]), merged)) if self.keep_key else merged
@@ -67,6 +68,7 @@ class IterKeyZipper(IterDataPipe[T_co]):
         ref_key_fn: Callable[[R], Hashable] | None = None,
         keep_key: Literal[False] = False,
         buffer_size: int | None = 10000,
+        merge_fn: None = None,
     ) -> None: ...
     @overload
     def __init__(
@@ -90,6 +92,7 @@ class IterKeyZipper(IterDataPipe[T_co]):
         *,
         keep_key: Literal[True],
         buffer_size: int | None = 10000,
+        merge_fn: None = None,
     ) -> None: ...
     @overload
     def __init__(
@@ -100,7 +103,7 @@ class IterKeyZipper(IterDataPipe[T_co]):
         ref_key_fn: Callable[[R], Hashable] | None = None,
         keep_key: bool = False,
         buffer_size: int | None = 10000,
-        merge_fn: Callable[[T, R], object] | None = None,
+        merge_fn: Callable[[T, R], U] = ...,
     ) -> None: ...
     def __init__(
         self,
@@ -198,8 +201,17 @@ class MapKeyZipper(IterDataPipe[T_co]):
         source_iterdatapipe: Iterable[T],
         map_datapipe: MapDataPipe[R],
         key_fn: Callable[[T], object],
-        merge_fn: Callable[[T, R], object] | None = None,
-        keep_key: bool = False,
+        merge_fn: Callable[[T, R], object] | None,
+        keep_key: bool,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: MapKeyZipper[Any],
+        source_iterdatapipe: Iterable[T],
+        map_datapipe: MapDataPipe[R],
+        key_fn: Callable[[T], object],
+        *,
+        keep_key: bool,
     ) -> None: ...
     def __init__(
         self,

@@ -136,7 +136,7 @@ class Mapper(IterDataPipe[T_co]):
                 run.fail(error, element)
 
     def __len__(self) -> int:
-        return len(self.datapipe) if self.on_error == "raise" else super().__len__()
+        return self._length_unless_skipping(self.datapipe, self.on_error)
 
 
 @functional_datapipe("random_map")
@@ -182,7 +182,7 @@ class RandomMapper(IterDataPipe[U]):
                 run.fail(error, element, index=int(counter[-1]))
 
     def __len__(self) -> int:
-        return len(self.datapipe) if self.on_error == "raise" else super().__len__()
+        return self._length_unless_skipping(self.datapipe, self.on_error)
 
 
 @functional_datapipe("flatmap")

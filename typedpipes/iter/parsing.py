@@ -9,8 +9,9 @@ from typing import IO, Any, TypeAlias
 
 from typedpipes.core.failures import located
 from typedpipes.core.passes import Pass
+from typedpipes.formats.streams import consuming, named
 from typedpipes.formats.text_blocks import Blocks, Fault
-from typedpipes.hints import Hint, describe
+from typedpipes.hints import Hint, subscript
 
 Files: TypeAlias = Iterable[tuple[str, IO[Any]]]
 Read: TypeAlias = Callable[[IO[Any]], Blocks[Any]]
@@ -21,8 +22,12 @@ def parsed(
 ) -> Iterator[Any]:
     """Yield the records that `read` finds in each file, and close the file."""
     for file in files:
-        path, stream = _pair(run, file)
         try:
+            path, stream = named(file)
+            reading = consuming(stream)
+        except TypeError as error:  # The pipeline is at fault, so there is no record to skip.
+            raise located(error, run.stage.pipe) from None
+        with reading as stream:
             for block in _to_the_last_fault(read, stream):
                 if isinstance(block, Fault):
                     run.fail(block.error, source=_place(path, unit, block.position))
@@ -34,17 +39,6 @@ def parsed(
                 for position, record in zip(block.positions, records, strict=True):
                     run.source = _place(path, unit, position)
                     yield record
-        finally:
-            stream.close()
-
-
-def _pair(run: Pass, file: Any) -> tuple[str, IO[Any]]:
-    if not (isinstance(file, tuple | list) and len(file) == 2 and hasattr(file[1], "read")):
-        error = TypeError(
-            f"Expected a (path, stream) pair but got {describe(file)}; add `.open_files()` first"
-        )
-        raise located(error, run.stage.pipe)
-    return file[0], file[1]
 
 
 def _to_the_last_fault(read: Read, stream: IO[Any]) -> Blocks[Any]:
@@ -56,13 +50,12 @@ def _to_the_last_fault(read: Read, stream: IO[Any]) -> Blocks[Any]:
 
 
 def _place(path: str, unit: str, position: int) -> str:
-    return f"{path}, {unit} {position}" if position else str(path)
+    return f"{path}, {unit} {position}" if position else path
 
 
 def with_path(hint: Hint, return_path: bool) -> Hint:
     """The element type of a parser whose records are of type `hint`."""
-    pair: Any = tuple
-    return pair[str, hint] if return_path else hint
+    return subscript(tuple, [str, hint]) if return_path else hint
 
 
 def known_encoding(encoding: str, errors: str = "strict") -> str:

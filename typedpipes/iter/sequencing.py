@@ -10,7 +10,6 @@ from typedpipes.core.arguments import at_least, none_or_at_least
 from typedpipes.core.passes import running
 from typedpipes.core.pipes import IterDataPipe
 from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.settings import WHOLE
 from typedpipes.core.traits import CONVERTS, EXPANDS, Traits
 from typedpipes.core.wrapper import as_pipe
 from typedpipes.formats.streams import holds_stream, with_own_streams
@@ -126,6 +125,4 @@ class LengthSetter(IterDataPipe[T]):
         yield from self.source_datapipe
 
     def __len__(self) -> int:
-        if self._part not in (None, WHOLE):
-            raise TypeError("`set_length` gives the length of the whole, and not of a shard")
-        return self.length
+        return self._stated_length(self.length)

@@ -14,8 +14,7 @@ from typedpipes.core.arguments import at_least
 from typedpipes.core.passes import running
 from typedpipes.core.pipes import IterDataPipe
 from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.settings import Settings, checked_shard
-from typedpipes.core.starting import planned
+from typedpipes.core.settings import checked_shard
 from typedpipes.core.traits import Traits
 from typedpipes.core.wrapper import as_pipe
 
@@ -69,8 +68,6 @@ class ShardingFilter(IterDataPipe[T]):
         return iter(self.source_datapipe)  # The stage takes the share.
 
     def __len__(self) -> int:
-        if self._part is None and self._rank_share:
-            return len(planned(self, Settings(seed=0)))
         return len(self.source_datapipe)
 
 

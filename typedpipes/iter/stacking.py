@@ -5,14 +5,14 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from operator import attrgetter, countOf, itemgetter
-from typing import Annotated, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.utils.data import default_collate
 
-from typedpipes.hints import Hint, Shape, ValidationError, describe
+from typedpipes.hints import Hint, Shape, ValidationError, annotate, describe, subscript
 
 Path: TypeAlias = tuple[object, ...]
 
@@ -76,17 +76,15 @@ def _family(value: object) -> type:
 
 
 def _type_like(value: Any) -> Hint:
-    generic: Any = Annotated
     if isinstance(value, torch.Tensor | np.ndarray):
         shape = Shape(" ".join(map(str, value.shape)))
         if isinstance(value, torch.Tensor):
-            return generic[torch.Tensor, shape, value.dtype]
-        array: Any = NDArray
-        return generic[array[value.dtype.type], shape]
+            return annotate(torch.Tensor, (shape, value.dtype))
+        return annotate(subscript(NDArray, [value.dtype.type]), (shape,))
     if isinstance(value, list | tuple):
         from annotated_types import Len
 
-        return generic[type(value), Len(len(value), len(value))]
+        return annotate(type(value), (Len(len(value), len(value)),))
     return type(value)
 
 
@@ -128,8 +126,7 @@ def _arrays(values: Sequence[Any], path: Path) -> torch.Tensor:
     if countOf(map(_dtype_of, values), dtype) != len(values):
         _require_alike(values, path, _dtype_of)
     if dtype.kind not in "biufc":
-        array: Any = NDArray
-        raise misfit(values, 0, path, array[np.number])
+        raise misfit(values, 0, path, NDArray[np.number])
     try:
         return torch.from_numpy(np.array(values, dtype.newbyteorder("=")))
     except ValueError:
@@ -155,14 +152,10 @@ def _mappings(values: Sequence[Any], path: Path) -> Any:
 
 
 def _uneven_keys(values: Sequence[Any], path: Path) -> ValidationError:
-    index, key, model = next(
-        (index, key, other[key])
-        for index, value in enumerate(values)
-        for other in (values[0], *values[1:] * (index == 0))
-        for key in other
-        if key not in value
-    )
-    return missing(index, (*path, key), _type_like(model))
+    models = {key: field for value in values for key, field in value.items()}
+    lacks = ((n, key) for n, value in enumerate(values) for key in models if key not in value)
+    index, key = next(lacks)
+    return missing(index, (*path, key), _type_like(models[key]))
 
 
 def missing(index: int, path: Path, expected: Hint) -> ValidationError:

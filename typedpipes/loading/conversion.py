@@ -20,7 +20,7 @@ def convert(element: Any) -> Any:
         return {key: convert(value) for key, value in element.items()}
     if kind is tuple or kind is list:
         return list(map(convert, element))
-    return default_convert(element)
+    return default_convert(element)  # type: ignore[no-untyped-call]
 
 
 def pinned(batch: Any) -> Any:

@@ -125,7 +125,7 @@ class DataLoader2(Generic[T_co]):
         ranks: Policy | None = None,
         process_group: ProcessGroup | None = None,
     ) -> None: ...
-    def __init__(  # type: ignore[misc]
+    def __init__(
         self,
         dataset: Any,
         batch_size: int | None = 1,

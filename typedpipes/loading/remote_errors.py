@@ -63,6 +63,7 @@ def _builtin_base(cls: type[BaseException]) -> Any:
 
 def _subclasses(cls: type) -> Iterator[type]:
     yield cls
+    child: type
     for child in type.__subclasses__(cls):
         yield from _subclasses(child)
 
@@ -70,7 +71,7 @@ def _subclasses(cls: type) -> Iterator[type]:
 def _dumped(value: object) -> bytes | None:
     for dumps in (pickle.dumps, cloudpickle.dumps):
         try:
-            return bytes(dumps(value))
+            return dumps(value)
         except Exception:  # Pickling runs the object's own code, which may raise anything.
             continue
     return None

@@ -159,6 +159,7 @@ def _reduce_tensor(tensor: torch.Tensor) -> Any:
     is_plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
     if not is_plain or tensor.requires_grad or tensor.is_quantized or not tensor.numel():
         return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
+    memory: Any
     try:
         memory = tensor.contiguous().numpy()
     except (TypeError, RuntimeError):  # numpy lacks the dtype, or a view is yet to be resolved.

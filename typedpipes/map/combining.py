@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 from typedpipes.core.pipes import MapDataPipe
 from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.wrapper import only_pipes
-from typedpipes.hints import Hint
+from typedpipes.hints import Hint, subscript
 from typedpipes.map.transforming import position
 
 __all__ = ["Concater", "Zipper"]
@@ -87,7 +87,7 @@ class Zipper(MapDataPipe[T_co]):
         self.datapipes = datapipes
 
     def _element_type(self) -> Hint:
-        return tuple.__class_getitem__(tuple(pipe.element_type for pipe in self.datapipes))
+        return subscript(tuple, tuple(pipe.element_type for pipe in self.datapipes))
 
     def _keys(self) -> Sequence[Any]:
         return min((pipe._keys() for pipe in self.datapipes), key=len)

@@ -1,0 +1,7 @@
+import pickle
+from typing import Any
+
+class Pickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any: ...
+
+def dumps(obj: object) -> bytes: ...
