@@ -1,3 +1,5 @@
+import multiprocessing
+
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -8,3 +10,6 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+# Forking keeps hundreds of loaders quick. The tests of the other methods ask for them by name.
+multiprocessing.set_start_method("fork", force=True)

@@ -79,7 +79,7 @@ def test_a_line_past_the_limit_is_refused(file, monkeypatch):
 
 @pytest.mark.parametrize("op", TEXT_OPS)
 def test_reads_lazily_and_closes_on_break(op):
-    stream = io.BytesIO(b"1\n" * 1_000_000)
+    stream = io.BufferedReader(io.BytesIO(b"1\n" * 1_000_000))
     elements = iter(getattr(IterableWrapper([("f", stream)]), op)())
     next(elements)
     assert stream.tell() < 100_000

@@ -1,0 +1,166 @@
+"""Runs under `torchrun`, and writes what each rank saw in each scenario."""
+
+import json
+import random
+import sys
+from itertools import islice
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from kit import Numbers, load, same
+from torch.utils.data import DataLoader, get_worker_info
+
+from typedpipes import DataLoader2
+from typedpipes.graph import apply_sharding
+from typedpipes.iter import IterableWrapper
+from typedpipes.map import SequenceWrapper
+
+
+class ShufflesItself(Numbers):
+    def __iter__(self):
+        yield from random.sample(range(self.count), self.count)
+
+
+class SplitsItself(Numbers, splits_itself=True):
+    def __iter__(self):
+        worker = get_worker_info()
+        yield from (
+            range(self.count)[worker.id :: worker.num_workers] if worker else range(self.count)
+        )
+
+
+PIPES = {
+    "five": lambda: IterableWrapper(range(5)),
+    "shuffled": lambda: IterableWrapper(range(31)).shuffle(),
+    "marked": lambda: IterableWrapper(range(31)).shuffle().sharding_filter(),
+    "filtered": lambda: IterableWrapper(range(31)).filter(lambda n: n % 6 == 0 or n == 1),
+    "one_shard": lambda: IterableWrapper([4]).flatmap(range),
+    "self_shuffling": lambda: ShufflesItself(31).sharding_filter(),
+    "self_splitting": lambda: SplitsItself(31),
+    "map_style": lambda: SequenceWrapper(range(31)).shuffle(),
+}
+
+
+def train(loader, group=None):
+    seen = []
+    for batch in loader:
+        dist.all_reduce(torch.ones(1), group=group)
+        seen.append(batch)
+    return seen
+
+
+def length(loader):
+    try:
+        return len(loader)
+    except TypeError:
+        return None
+
+
+def error_of(action):
+    try:
+        action()
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def policies():
+    results = {}
+    for name, make in PIPES.items():
+        for policy in ("pad", "drop", "uneven", "replicate"):
+            for workers in (0, 2):
+                loader = load(make(), workers, ranks=policy)
+                read = list if policy == "uneven" else train
+                results[f"{name} {policy} {workers}"] = [read(loader), read(loader), length(loader)]
+    return results
+
+
+def resuming(policy):
+    def fresh():
+        pipe = IterableWrapper([9, 2, 5, 1]).shuffle().flatmap(range).map(abs).shuffle()
+        return DataLoader2(pipe, 2, collate_fn=same, num_workers=2, ranks=policy)
+
+    loader = fresh()
+    steps = [(batch, loader.state_dict()) for batch in loader]
+    later = list(loader)
+    fewest = torch.tensor(len(steps))
+    dist.all_reduce(fewest, dist.ReduceOp.MIN)
+    outcomes = []
+    for position, (_, state) in enumerate(steps[:fewest], 1):
+        states = [json.loads(json.dumps(state))]
+        if policy != "uneven":
+            dist.broadcast_object_list(states)  # As if only rank 0 had saved it.
+        resumed = fresh()
+        resumed.load_state_dict(states[0])
+        expected = [batch for batch, _ in steps[position:]]
+        outcomes.append(list(resumed) == expected and list(resumed) == later)
+    return outcomes
+
+
+def under_torchs_loader(rank, world):
+    def read(pipe, **options):
+        return list(DataLoader(pipe, batch_size=None, **{"num_workers": 2, **options}))
+
+    shuffled = IterableWrapper(range(31)).shuffle()
+    shared = shuffled.sharding_filter(ranks=True)
+    spawned = {"num_workers": 1, "multiprocessing_context": "spawn"} if world == 2 else {}
+    return {
+        "whole": [read(shuffled), read(shuffled.sharding_filter(ranks=False)), list(shuffled)],
+        "shared": [
+            list(shared),
+            read(shared),
+            read(shared, **spawned),
+            read(ShufflesItself(31).sharding_filter(ranks=True)),
+            read(shuffled.header(31).sharding_filter(ranks=True)),
+            read(apply_sharding(shuffled.sharding_filter(), world, rank)),
+        ],
+        "length": len(shared),
+        "bare": error_of(lambda: list(shuffled.sharding_filter())),
+    }
+
+
+def refusals(rank):
+    pipe = IterableWrapper(range(9))
+    alone = load(pipe, ranks="replicate").state_dict()
+    uneven = load(pipe, ranks="uneven")
+    list(islice(uneven, 1))
+    states = [uneven.state_dict()]
+    dist.broadcast_object_list(states)
+    return {
+        "no_policy": error_of(lambda: load(pipe)),
+        "world_size": error_of(lambda: load(pipe, ranks="pad").load_state_dict(alone)),
+        "other_rank": error_of(lambda: uneven.load_state_dict(states[0])),
+        "one_fails": error_of(lambda: train(load(pipe.map(lambda n: 1 // n), ranks="pad"))),
+        "workers": error_of(lambda: load(pipe, rank, ranks="pad")),
+    }
+
+
+def in_a_subgroup(rank, world):
+    members = [world - 2, world - 1]
+    group = dist.new_group(members)
+    if rank not in members:
+        return None
+    return train(load(IterableWrapper(range(5)), ranks="pad", process_group=group), group)
+
+
+def main():
+    torch.multiprocessing.set_start_method("fork")
+    dist.init_process_group("gloo")
+    rank, world = dist.get_rank(), dist.get_world_size()
+    torch.manual_seed(rank)
+    random.seed(rank)
+    results = {
+        "policies": policies(),
+        "resume": {policy: resuming(policy) for policy in ("pad", "drop", "uneven")},
+        "torch": under_torchs_loader(rank, world),
+        "refusals": refusals(rank),
+        "subgroup": in_a_subgroup(rank, world),
+    }
+    Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(results))
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+import json
+from pathlib import Path
+
+import pytest
+from kit import torchrun
+
+pytestmark = pytest.mark.xdist_group("ranks")
+
+HERE = Path(__file__).parent
+ELEMENTS = {"five": range(5), "filtered": [0, 1, 6, 12, 18, 24, 30], "one_shard": range(4)}
+
+
+@pytest.fixture(scope="module", params=[2, 3])
+def ranks(request, tmp_path_factory):
+    """What each rank of one job saw."""
+    folder = tmp_path_factory.mktemp("ranks")
+    torchrun(request.param, HERE / "rank_job.py", folder, cwd=folder)
+    return [json.loads((folder / f"{n}.json").read_text()) for n in range(request.param)]
+
+
+def joined(shares):
+    return sorted(element for share in shares for element in share)
+
+
+def runs(ranks, policy):
+    """For each pipe, worker count and epoch: the elements that exist, and each rank's."""
+    for key in ranks[0]["policies"]:
+        name, its_policy, _ = key.split()
+        if its_policy == policy:
+            for epoch in (0, 1):
+                shares = [rank["policies"][key][epoch] for rank in ranks]
+                yield list(ELEMENTS.get(name, range(31))), shares
+
+
+def test_uneven_gives_each_element_once(ranks):
+    for elements, shares in runs(ranks, "uneven"):
+        assert joined(shares) == elements
+
+
+def test_pad_gives_equal_steps_and_loses_nothing(ranks):
+    for (elements, shares), (_, uneven) in zip(
+        runs(ranks, "pad"), runs(ranks, "uneven"), strict=True
+    ):
+        assert set(map(len, shares)) == {max(map(len, uneven))}
+        assert sorted(set(joined(shares))) == elements
+
+
+def test_drop_gives_equal_steps_and_repeats_nothing(ranks):
+    for (_, shares), (_, uneven) in zip(runs(ranks, "drop"), runs(ranks, "uneven"), strict=True):
+        assert set(map(len, shares)) == {min(map(len, uneven))}
+        assert len(set(joined(shares))) == len(joined(shares))
+
+
+def test_replicate_gives_each_rank_everything(ranks):
+    for elements, shares in runs(ranks, "replicate"):
+        assert all(sorted(share) == elements for share in shares)
+
+
+def test_lengths_are_exact(ranks):
+    outcomes = [outcome for rank in ranks for outcome in rank["policies"].values()]
+    known = [(length, len(first)) for first, _, length in outcomes if length is not None]
+    assert len(known) >= len(outcomes) / 2
+    assert all(length == count for length, count in known)
+
+
+@pytest.mark.parametrize("name", ["shuffled", "marked", "self_shuffling", "map_style"])
+def test_ranks_get_new_shares_each_epoch(ranks, name):
+    first, second, _ = ranks[0]["policies"][f"{name} uneven 2"]
+    assert set(first) != set(second)
+
+
+def test_resume(ranks):
+    for rank in ranks:
+        assert all(rank["resume"]["pad"] + rank["resume"]["drop"] + rank["resume"]["uneven"])
+        assert len(rank["resume"]["pad"]) >= 3
+
+
+def test_ranks_under_torchs_loader(ranks):
+    for shares in zip(*(rank["torch"]["shared"] for rank in ranks), strict=True):
+        assert joined(shares) == list(range(31))
+    for seen in (rank["torch"] for rank in ranks):
+        assert all(sorted(whole) == list(range(31)) for whole in seen["whole"])
+        assert seen["length"] == len(seen["shared"][0])
+        assert seen["shared"][0] != sorted(seen["shared"][0])
+        for choice in ("ranks=True", "ranks=False", "apply_sharding"):
+            assert choice in seen["bare"]
+
+
+def test_refusals(ranks):
+    first, last = ranks[0]["refusals"], ranks[-1]["refusals"]
+    assert all(policy in first["no_policy"] for policy in ("pad", "drop", "uneven", "replicate"))
+    assert f"world_size was 1 and is now {len(ranks)}" in first["world_size"]
+    assert first["other_rank"] is None and "saved by rank 0" in last["other_rank"]
+    assert first["one_fails"].startswith("ZeroDivisionError")
+    assert "rank 0 failed" in last["one_fails"]
+    assert "num_workers" in first["workers"]
+
+
+def test_a_process_group_limits_the_split(ranks):
+    assert [rank["subgroup"] for rank in ranks[-2:]] == [[0, 2, 4], [1, 3, 4]]
+
+
+def test_lightning_and_accelerate(tmp_path):
+    torchrun(2, HERE / "framework_job.py", tmp_path, cwd=tmp_path)
+    ranks = [json.loads((tmp_path / f"{n}.json").read_text()) for n in range(2)]
+    assert len(ranks[0]) == 4
+    for setup in ranks[0]:
+        epochs = list(zip(*(rank[setup] for rank in ranks), strict=True))
+        assert [joined(shares) for shares in epochs] == [list(range(32))] * 2, setup
+        assert epochs[0] != epochs[1], setup
+
+
+def test_the_ddp_example(tmp_path):
+    output = torchrun(2, HERE.parents[1] / "examples" / "ddp.py", cwd=tmp_path)
+    losses = [float(line.split()[-1]) for line in output.splitlines() if "loss" in line]
+    assert len(losses) == 3 and losses[-1] < losses[0]
