@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench generate
+
+demo: $(VENV)/has-demo
+	$(BIN)/python examples/digits.py
+
+test: $(VENV)/has-dev
+	$(BIN)/python -m pytest -q -n 2
+
+lint: $(VENV)/has-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: $(VENV)/has-bench
+	$(BIN)/python -m benchmarks
+
+# Rewrites the typed methods and the op reference from the ops.
+generate: $(VENV)/has-dev
+	$(BIN)/python tools/generate.py
+
+# Installs the package with the extra of that name.
+$(VENV)/has-%: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[$*]'
+	touch $@
