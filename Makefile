@@ -16,8 +16,14 @@ lint: $(VENV)/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: $(VENV)/has-bench
+bench: $(VENV)/has-bench $(VENV)/torchdata-0.9
 	$(BIN)/python -m benchmarks
+	PYTHONPATH=$(VENV)/torchdata-0.9 $(BIN)/python -m benchmarks.every_op
+	$(BIN)/python -m benchmarks.scaling
+
+# The last release that had DataPipes, apart from the one that has `nodes`.
+$(VENV)/torchdata-0.9: | $(VENV)/has-bench
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ torchdata==0.9.0
 
 # Rewrites the typed methods and the op reference from the ops.
 generate: $(VENV)/has-dev

@@ -50,6 +50,8 @@ class Pass:
         self.source: Source = None
         #: In a debug run, the source of the element that was yielded last.
         self.yielded_source: Source = None
+        #: Whether that element names its source itself.
+        self.stated = False
         self.yielded = 0
         #: In a debug run, what the stages below ask of an op that `forwards`.
         self.wanted: list[Any] = []

@@ -1,5 +1,6 @@
 """Where an element came from: which file, and which member or line of it."""
 
+import functools
 import io
 import threading
 from collections import OrderedDict
@@ -23,13 +24,19 @@ Source: TypeAlias = str | Group | None
 
 def stated_source(element: Any) -> str | None:
     """The source that an element names itself: a sample's key, or the path beside a stream."""
-    if type(element) is dict:
+    kind = type(element)
+    if kind is dict:
         name = element.get("__key__")
-    elif type(element) is tuple and len(element) == 2 and isinstance(element[1], io.IOBase):
+    elif kind is tuple and len(element) == 2 and _is_stream(type(element[1])):
         name = element[0]
     else:
         return None
-    return name if isinstance(name, str) else None
+    return name if type(name) is str else None
+
+
+@functools.lru_cache(maxsize=256)
+def _is_stream(kind: Any) -> bool:
+    return issubclass(kind, io.IOBase)  # Asking an ABC takes five times as long as the cache.
 
 
 def source_text(source: Source, path: tuple[object, ...] = ()) -> str | None:
@@ -49,10 +56,11 @@ class Trail:
     """The sources of what one pass of a stage has read, kept during a debug run."""
 
     def __init__(self, capacity: int, *, known_op: bool) -> None:
+        #: How many inputs the op may hold at once. With 0, only the last one is remembered.
+        self.capacity = capacity
         self.read = 0
         self.last: Source = None
-        self._last_element: object = None
-        self._capacity = capacity
+        self.last_element: object = None
         self._known_op = known_op
         self._written = 0
         self._in_step = True
@@ -60,53 +68,51 @@ class Trail:
         self._held: OrderedDict[int, list[tuple[object, Source]]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def record(self, element: object, source: Source) -> None:
-        """Note an input."""
-        self.read += 1
-        self.last, self._last_element = source, element
-        if self._capacity and source is not None:
-            with self._lock:
-                entries = self._held.setdefault(id(element), [])
-                entries.append((element, source))
-                del entries[: -self._capacity]
-                if len(self._held) > self._capacity:  # The op has dropped some.
+    def hold(self, element: object, source: Source) -> None:
+        """Remember the source of an input that does not state it, until it is claimed."""
+        with self._lock:
+            entries = self._held.get(key := id(element))
+            if entries is None:
+                self._held[key] = [(element, source)]
+                if len(self._held) > self.capacity:  # The op has dropped some.
                     self._held.popitem(last=False)
+            elif len(entries) < self.capacity:
+                entries.append((element, source))
 
-    def claim(self, output: object, depth: int = 2) -> Source:
+    def claim(self, output: object) -> Source:
         """The source of an output, where that is certain."""
-        if self._capacity:
-            return self._claim_held(output, depth) if self._held else None
-        self._written += 1
-        self._in_step &= self._written == self.read
+        if self.capacity:
+            with self._lock:
+                return self._claim_held(output, 2) if self._held or self.last else None
         last = self.last
-        if output is self._last_element:
+        if not self._known_op:
+            # Nobody knows how many inputs a user's op holds, unless it has answered each at once.
+            self._written += 1
+            self._in_step &= self._written == self.read
+        if output is self.last_element:
             return last
-        if isinstance(last, Group):
+        if type(last) is Group:
             if id(output) in last.by_id:
                 return last.by_id[id(output)]
             if isinstance(output, list) and all(id(member) in last.by_id for member in output):
                 return group_of(output, [last.by_id[id(member)] for member in output])
             last = Group((), last.sources, {})  # A position in the output says nothing now.
-        # Nobody knows how many inputs a user's op holds, unless it has answered each at once.
-        return last if self._known_op or self._in_step else None
+        return last if self._in_step else None
 
     def source_of_input(self, element: object) -> Source:
         """The source of an input that the op still holds."""
-        entries = self._held.get(id(element))
-        if entries:
+        if entries := self._held.get(id(element)):
             return entries[0][1]
-        return self.last if element is self._last_element or not self._capacity else None
+        return self.last if element is self.last_element or not self.capacity else None
 
     def _claim_held(self, output: object, depth: int) -> Source:
-        with self._lock:
-            entries = self._held.get(id(output))
-            if entries:
-                if len(entries) == 1:
-                    del self._held[id(output)]
-                return entries.pop(0)[1]
-        if depth and isinstance(output, list | tuple):
-            return group_of(output, [self._claim_held(member, depth - 1) for member in output])
-        return None
+        if entries := self._held.get(key := id(output)):
+            if len(entries) == 1:
+                del self._held[key]
+            return entries.pop(0)[1]
+        if (stated := stated_source(output)) or not (depth and isinstance(output, list | tuple)):
+            return stated
+        return group_of(output, [self._claim_held(member, depth - 1) for member in output])
 
 
 def group_of(members: list[Any] | tuple[Any, ...], sources: list[Source]) -> Source:

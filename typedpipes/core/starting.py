@@ -54,7 +54,11 @@ def iterate(pipe: Node) -> Iterator[Any]:
         settings, level = Settings(nested=True, seed=0), borrowed[0].level
     else:
         settings = _worker_settings(pipe, graph)
-    return PipeIterator.start(lambda settings: plan(graph, settings, lent), settings, level)
+    run = _Run(lambda settings: plan(graph, settings, lent), settings, level)
+    if level is Level.DECORATED and not settings.private and not settings.numbers:
+        # With no switch to carry and no seed to save, the last op's own iterator is all it takes.
+        return run.stage.open(Pass(run.stage, 0, level))
+    return PipeIterator.of(run)
 
 
 def planned(pipe: Node, settings: Settings) -> Stage:
@@ -64,7 +68,7 @@ def planned(pipe: Node, settings: Settings) -> Stage:
 
 def run_with(pipe: Node, settings: Settings, skip: int = 0) -> PipeIterator[Any]:
     """Start a run with the given settings, after its first `skip` elements."""
-    return PipeIterator.start(lambda each: planned(pipe, each), settings, current_level(), skip)
+    return PipeIterator.of(_Run(partial(planned, pipe), settings, current_level(), skip))
 
 
 def _needs_seed(graph: Graph) -> bool:
@@ -149,7 +153,7 @@ class _Run:
     """A run that may still be moved to another position, until its first element is read."""
 
     def __init__(
-        self, planner: Callable[[Settings], Stage], settings: Settings, level: Level, skip: int
+        self, planner: Callable[[Settings], Stage], settings: Settings, level: Level, skip: int = 0
     ) -> None:
         self.planner, self.level, self.skip = planner, level, skip
         self.stage = planner(settings)
@@ -181,10 +185,7 @@ class PipeIterator(chain[T]):
     _run: _Run
 
     @classmethod
-    def start(
-        cls, planner: Callable[[Settings], Stage], settings: Settings, level: Level, skip: int = 0
-    ) -> PipeIterator[Any]:
-        run = _Run(planner, settings, level, skip)
+    def of(cls, run: _Run) -> PipeIterator[Any]:
         iterator: Any = cls.from_iterable(run.parts())
         iterator._run = run
         return iterator  # type: ignore[no-any-return]

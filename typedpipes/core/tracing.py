@@ -39,9 +39,14 @@ def traced(elements: Iterator[Any], run: Pass) -> Iterator[Any]:
     passes = None if run.stage.borrowed is not None else _own_check(pipe)
     try:
         for element in elements:
-            given, run.source = run.source, None
-            claimed = None if given else trail.claim(element)
-            source = run.yielded_source = given or stated_source(element) or claimed
+            source: Source = run.source
+            if source is not None:
+                run.source, run.stated = None, False
+            else:
+                source = stated_source(element)
+                run.stated = source is not None
+                source = source or trail.claim(element)
+            run.yielded_source = source
             run.yielded += 1
             if passes is None or passes(element):
                 yield element
@@ -83,7 +88,7 @@ class Receiver:
 
     def open(self, producer: Pass) -> Iterator[Any]:
         """Start the source's pass, checking each element for the reader and noting its source."""
-        wants, record = self._wants, self._trail.record
+        wants, trail = self._wants, self._trail
         if self._source.traits.forwards:  # The blame belongs further up.
             producer.wanted, wants = wants, []
 
@@ -92,7 +97,10 @@ class Receiver:
             if wants and (want := _first_unmet(wants, element)):
                 _reject(_mismatch(want.need, element), producer, source, want.reader)
                 return False
-            record(element, source)
+            trail.read += 1
+            trail.last, trail.last_element = source, element
+            if trail.capacity and source is not None and not producer.stated:
+                trail.hold(element, source)
             return True
 
         return filter(accept, self._source.open(producer))

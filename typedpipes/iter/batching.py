@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice, repeat
+from itertools import islice, repeat, takewhile
 from typing import Any, Literal, TypeVar, overload
 
 from typedpipes.core.arguments import at_least, function
@@ -28,7 +28,7 @@ def chunks(
     elements: Iterable[Any], size: int, kind: Callable[[Iterable[Any]], Chunk]
 ) -> Iterator[Chunk]:
     """Cut the elements into lists of `size`, of which the last may be shorter."""
-    return iter(map(kind, map(islice, repeat(iter(elements)), repeat(size))).__next__, [])
+    return takewhile(len, map(kind, map(islice, repeat(iter(elements)), repeat(size))))
 
 
 @functional_datapipe("batch")
@@ -63,11 +63,11 @@ class Batcher(IterDataPipe[DataChunk[T]]):
 
     def __iter__(self) -> Iterator[DataChunk[T]]:
         wrap: Any = self.wrapper_class
-        direct = wrap in (DataChunk, list)
-        batches: Iterator[Any] = chunks(self.datapipe, self.batch_size, wrap if direct else list)
-        for batch in batches:
-            if len(batch) == self.batch_size or not self.drop_last:
-                yield batch if direct else wrap(batch)
+        direct, size = wrap in (DataChunk, list), self.batch_size
+        batches: Iterator[Any] = chunks(self.datapipe, size, wrap if direct else list)
+        if self.drop_last:
+            batches = (batch for batch in batches if len(batch) == size)
+        return batches if direct else (wrap(batch) for batch in batches)
 
     def __len__(self) -> int:
         return batch_count(len(self.datapipe), self.batch_size, self.drop_last)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Callable, Iterable, Iterator
-from itertools import repeat
+from itertools import chain, repeat
 from typing import IO, Any, TypeAlias
 
 from typedpipes.core.failures import located
@@ -21,6 +21,12 @@ def parsed(
     run: Pass, files: Files, read: Read, return_path: bool, unit: str = "line"
 ) -> Iterator[Any]:
     """Yield the records that `read` finds in each file, and close the file."""
+    return chain.from_iterable(_runs(run, files, read, return_path, unit))
+
+
+def _runs(
+    run: Pass, files: Files, read: Read, return_path: bool, unit: str
+) -> Iterator[Iterable[Any]]:
     for file in files:
         try:
             path, stream = named(file)
@@ -34,11 +40,11 @@ def parsed(
                     continue
                 records = zip(repeat(path), block.records) if return_path else block.records
                 if not run.tracing:
-                    yield from records
+                    yield records
                     continue
                 for position, record in zip(block.positions, records, strict=True):
                     run.source = _place(path, unit, position)
-                    yield record
+                    yield [record]
 
 
 def _to_the_last_fault(read: Read, stream: IO[Any]) -> Blocks[Any]:

@@ -1,0 +1,1 @@
+"""Side-by-side timings against the peers. `make bench` runs them all."""

@@ -1,0 +1,49 @@
+"""Collating, and moving batches from workers."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, default_collate
+
+from benchmarks.racing import OURS, Race
+from typedpipes import DataLoader2
+from typedpipes.iter import IterableWrapper
+
+
+def collating() -> Race:
+    samples = [
+        {"label": n, "weight": n / 7, "box": np.full(4, n, np.float32), "ids": torch.full((16,), n)}
+        for n in range(64)
+    ]
+    batches = [samples] * 1000
+    contestants = {
+        OURS: IterableWrapper(batches).collate,
+        "default_collate": lambda: map(default_collate, batches),
+    }
+    return Race(
+        "collate of 64 dicts", len(batches), "batch", contestants, targets={"default_collate": 3}
+    )
+
+
+def transport(name: str, floats: int, count: int, target: float) -> Race:
+    """Both loaders batch the same pipe of samples, each with three tensors."""
+    size = 32
+    image, mask = torch.rand(floats), torch.ones(8, dtype=torch.bool)
+    pipe = IterableWrapper(range(count * size)).map(
+        lambda n: {"image": image, "mask": mask, "label": n}
+    )
+    contestants = {
+        OURS: lambda: DataLoader2(pipe, size, num_workers=2),
+        "DataLoader": lambda: DataLoader(pipe, size, num_workers=2),
+    }
+    return Race(
+        f"2 workers, batches of {name}", count, "batch", contestants, targets={"DataLoader": target}
+    )
+
+
+def races(_: Path) -> Iterator[Race]:
+    yield collating()
+    yield transport("32 kB", 250, 3000, 3)
+    yield transport("10 MB", 78_000, 200, 1.5)

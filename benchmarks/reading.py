@@ -1,0 +1,134 @@
+"""Tar shards, images and tables."""
+
+import csv
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import pydantic
+import torch
+import webdataset as wds
+from typing_extensions import TypedDict
+
+from benchmarks import datasets
+from benchmarks.racing import OURS, Race, plain
+from typedpipes import DataLoader2, Shape, runtime_validation_enabled
+from typedpipes.iter import IterableWrapper
+
+
+class Png(TypedDict):
+    png: Annotated[torch.Tensor, Shape("3 32 32"), torch.uint8]
+    cls: int
+
+
+class Jpeg(TypedDict):
+    jpg: Annotated[torch.Tensor, Shape("3 375 500"), torch.uint8]
+    cls: int
+
+
+def raw_samples(folder: Path) -> Race:
+    count = 8000
+    shards = datasets.write_shards(folder / "raw", count, datasets.small_members)
+    members = IterableWrapper(shards).open_files("b").load_from_tar().read_from_stream()
+
+    def contents(samples: Iterable[dict[str, Any]]) -> list[list[bytes]]:
+        return [[each for each in sample.values() if isinstance(each, bytes)] for sample in samples]
+
+    contestants = {
+        OURS: members.webdataset,
+        "webdataset": lambda: wds.WebDataset(shards, shardshuffle=False),
+    }
+    return Race(
+        "tar shards to raw samples", count, "sample", contestants, contents, {"webdataset": 5}
+    )
+
+
+def sorted_samples(batches: Iterable[Any]) -> list[Any]:
+    columns = (batch.values() if isinstance(batch, dict) else batch for batch in batches)
+    return sorted(
+        (int(n), plain(image)) for pair in columns for image, n in zip(*pair, strict=True)
+    )
+
+
+def image_loader(shards: list[str], record: type, size: int) -> DataLoader2[Any]:
+    files = IterableWrapper(shards).sharding_filter().open_files("b")
+    samples = files.load_from_tar().webdataset().shuffle(buffer_size=1000).decode(into=record)
+    return DataLoader2(samples.batch(size).collate(), batch_size=None, num_workers=2, seed=0)
+
+
+def images(
+    name: str, shards: list[str], count: int, record: type, size: int, target: float
+) -> Race:
+    samples = wds.WebDataset(shards, shardshuffle=False).shuffle(1000).decode("torchrgb8")
+    theirs = samples.to_tuple(*record.__annotations__).batched(size)
+    contestants = {
+        OURS: lambda: image_loader(shards, record, size),
+        "webdataset": lambda: wds.WebLoader(theirs, batch_size=None, num_workers=2),
+    }
+    return Race(name, count, "sample", contestants, sorted_samples, {"webdataset": target})
+
+
+def debug_and_resume(shards: list[str], count: int) -> Iterator[Race]:
+    def normal() -> DataLoader2[Any]:
+        return image_loader(shards, Png, 64)
+
+    contestants = {OURS: lambda: runtime_validation_enabled()(iter)(normal()), "normal run": normal}
+    yield Race(
+        "a debug run of the PNGs", count, "sample", contestants, targets={"normal run": 1 / 1.15}
+    )
+
+    stopped = normal()
+    delivered = count // 64 * 9 // 10
+    list(islice(stopped, delivered))
+    state = stopped.state_dict()
+
+    def resumed() -> Iterator[Any]:
+        loader = normal()
+        loader.load_state_dict(state)
+        return islice(loader, 1)
+
+    def whole_epoch() -> list[Any]:
+        return [batch for n, batch in enumerate(normal()) if n == delivered]
+
+    contestants = {OURS: resumed, "a whole epoch": whole_epoch}
+    yield Race(
+        "first PNG batch after resuming at 90%",
+        1,
+        "run",
+        contestants,
+        targets={"a whole epoch": 1 / 0.15},
+    )
+
+
+def tables(folder: Path) -> Iterator[Race]:
+    count = 50_000
+    validate = pydantic.TypeAdapter(datasets.Row).validate_python
+
+    def read(path: str, parse: Any) -> Iterator[Any]:
+        with open(path, newline="") as file:
+            yield from map(validate, parse(file))
+
+    jsonl = datasets.write_jsonl(folder / "rows.jsonl", count)
+    contestants = {
+        OURS: lambda: IterableWrapper([jsonl]).open_files("b").parse_jsonl(into=datasets.Row),
+        "json + pydantic": lambda: read(jsonl, lambda file: map(json.loads, file)),
+    }
+    yield Race("JSON Lines with into=", count, "row", contestants, targets={"json + pydantic": 2})
+    table = datasets.write_csv(folder / "rows.csv", count)
+    contestants = {
+        OURS: lambda: IterableWrapper([table]).open_files("b").parse_csv_as_dict(into=datasets.Row),
+        "csv + pydantic": lambda: read(table, csv.DictReader),
+    }
+    yield Race("CSV with into=", count, "row", contestants, targets={"csv + pydantic": 2})
+
+
+def races(folder: Path) -> Iterator[Race]:
+    yield raw_samples(folder)
+    pngs = datasets.write_shards(folder / "png", 32_000, datasets.photos(32, 32, "png"))
+    yield images("32x32 PNG shards to batches, 2 workers", pngs, 32_000, Png, 64, 2)
+    yield from debug_and_resume(pngs, 32_000)
+    jpegs = datasets.write_shards(folder / "jpg", 1024, datasets.photos(500, 375, "jpg"))
+    yield images("500x375 JPEG shards to batches, 2 workers", jpegs, 1024, Jpeg, 16, 1)
+    yield from tables(folder)
