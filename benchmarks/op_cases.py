@@ -221,7 +221,8 @@ CASES = {
         "parquet",
         each_opened(lambda file: pyarrow.parquet.read_table(file).to_pylist()),
     ),
-    **{f"decode {kind}": Case(decoded, kind) for kind in ("txt", "json", "png", "pt")},
+    **{f"decode {kind}": Case(decoded, kind) for kind in ("txt", "json", "png")},
+    "decode pt": Case(decoded, "pt", each_opened(lambda file: [(file.name, torch.load(file))])),
     "decode npy": Case(decoded, "npy", each_opened(lambda file: [(file.name, np.load(file))])),
     "decode wav": Case(with_audio, "wav", each_opened(audio)),
 }

@@ -82,16 +82,13 @@ def soak(folder: Path) -> None:
                     family = [process, *process.children()]
                     memory = sum(each.memory_info().rss for each in family) / 2**20
                     counts = process.num_fds(), threading.active_count(), len(family) - 1
-                    print(
-                        f"| {kind} | {epoch} | {memory:.0f} MiB | {' | '.join(map(str, counts))} |"
-                    )
+                    print(f"| {kind}", epoch, f"{memory:.0f} MiB", *counts, sep=" | ", end=" |\n")
 
 
 def main() -> None:
     torch.set_num_threads(1)
-    print(
-        "| Pipeline | Time | At 10x the input | Peak memory | At 10x the input |\n|---|---|---|---|---|"
-    )
+    print("| Pipeline | Time | At 10x the input | Peak memory | At 10x the input |")
+    print("|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for name, build in PIPELINES.items():
             (time, peak), (time10, peak10) = (cost(build(Path(folder), n)) for n in (8000, 80_000))

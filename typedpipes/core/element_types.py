@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar, get_args
 
 from typedpipes.core.declarations import declared_type
-from typedpipes.core.node import Need, Node, graph_of, is_built_in, pipes_in, sources_of
+from typedpipes.core.node import Need, Node, graph_of, pipes_in, sources_of
 from typedpipes.core.origin import Solved, arguments_of, constructor_of
 from typedpipes.hints import (
     Hint,
@@ -70,7 +70,7 @@ def _solve(pipe: Node) -> Solved:
     owner, constructor, _ = constructor_of(cls)
     hints = annotations_of(constructor)
     pairs = [(hints.get(parameter.name, Any), value) for parameter, value in arguments_of(pipe)]
-    built_in = is_built_in(cls)
+    built_in = cls._built_in
 
     variables = getattr(cls, "__parameters__", ())
     chosen = dict(zip(variables, get_args(vars(pipe).get("__orig_class__")), strict=False))

@@ -9,7 +9,7 @@ from weakref import WeakSet
 from typedpipes.core.declarations import check_definition, declared_type
 from typedpipes.core.edges import check_constructor
 from typedpipes.core.levels import Level, before_first_debug_run, current_level
-from typedpipes.core.node import Node, is_ours
+from typedpipes.core.node import Node, is_ours, runs_our_loop
 from typedpipes.core.origin import Origin, bind, constructor_of, record_call, user_frame
 from typedpipes.core.settings import Settings
 from typedpipes.core.starting import iterate, planned
@@ -35,6 +35,7 @@ class PipeMeta(ABCMeta):
         cls: Any = super().__new__(mcs, name, bases, namespace, **kwargs)
         if "_streams" in namespace or not hasattr(cls, "_streams"):
             return cls
+        cls._built_in = runs_our_loop(cls)
         if not is_ours(cls):  # Ours are checked on first use, which keeps the import quick.
             check_definition(cls, user_frame())
         if cls._streams:

@@ -35,6 +35,8 @@ class Node:
 
     #: True for an `IterDataPipe`, False for a `MapDataPipe`.
     _streams: ClassVar[bool]
+    #: What `runs_our_loop` says of the class.
+    _built_in: ClassVar[bool] = False
     #: The call that made it.
     _origin: Origin | None = None
     #: The type given to `reinforce_type`, boxed because None is a type.
@@ -88,8 +90,8 @@ def as_written(pipe: Node, name: str) -> Any:
     return getattr(method, "_written", method)(pipe)
 
 
-def is_built_in(cls: type[Any]) -> bool:
-    """Whether the class runs our loop, so that its traits hold and a copy of it is harmless."""
+def runs_our_loop(cls: type[Any]) -> bool:
+    """Whether the class's traits hold, and a copy of an instance is harmless."""
     loop = cls.__iter__ if cls._streams else cls.__getitem__
     return is_ours(loop) and (
         is_ours(cls) or not any(hasattr(cls, name) for name in ("__del__", "reset"))
@@ -98,7 +100,7 @@ def is_built_in(cls: type[Any]) -> bool:
 
 def traits_of(pipe: Node) -> Traits:
     """The promises that hold for this instance."""
-    if not is_built_in(type(pipe)):
+    if not pipe._built_in:
         return USER_WRITTEN
     traits = pipe._traits
     if traits.one_to_one and vars(pipe).get("on_error", "raise") != "raise":

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from typedpipes.core.dice import mix
-from typedpipes.core.node import Graph, Node, is_built_in, traits_of
+from typedpipes.core.node import Graph, Node, traits_of
 from typedpipes.core.origin import stage_text
 from typedpipes.core.process import process_rank
 from typedpipes.core.settings import WHOLE, Settings, Shard
@@ -40,7 +40,7 @@ class _Place:
     #: It is a mark, or a user's op that splits when told to or by itself.
     splits: bool
     #: The nearest such place, here or above.
-    mark: _Place | None = None
+    mark: Node | None = None
     #: The first pipe, here or above, whose workings we don't know.
     foreign: Node | None = None
     depth: int = 1
@@ -76,9 +76,9 @@ def is_mark(pipe: Node) -> bool:
     return pipe._streams and hasattr(type(pipe), "apply_sharding")
 
 
-def plan(graph: Graph, settings: Settings, lent: Callable[[Node], Input | None]) -> Stage:
+def plan(graph: Graph, settings: Settings, borrowed: Mapping[int, Input]) -> Stage:
     """Build the stages of one run, and return the last."""
-    places = _survey(graph, settings, lent)
+    places = _survey(graph, settings, borrowed)
     root = places[-1]
     _make_room(root.depth)
     stages: defaultdict[int, dict[_Demand, Stage]] = defaultdict(dict)
@@ -87,7 +87,7 @@ def plan(graph: Graph, settings: Settings, lent: Callable[[Node], Input | None])
     def ask(place: _Place, demand: _Demand) -> Stage:
         if demand not in stages[id(place)]:
             stage = Stage(place.pipe, place.traits, place.built_in, settings)
-            stage.borrowed = lent(place.pipe)
+            stage.borrowed = borrowed.get(id(place.pipe))
             stages[id(place)][demand] = stage
         return stages[id(place)][demand]
 
@@ -113,41 +113,43 @@ def _make_room(depth: int) -> None:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), 500 + 5 * depth))
 
 
-def _survey(graph: Graph, settings: Settings, lent: Callable[[Node], object]) -> list[_Place]:
+def _survey(graph: Graph, settings: Settings, borrowed: Mapping[int, Input]) -> list[_Place]:
     places: dict[int, _Place] = {}
     for key, (pipe, sources) in graph.items():
-        own = not lent(pipe)
+        own = key not in borrowed
         traits = traits_of(pipe) if own else Traits()
-        above = [places[id(source)] for source in sources]
-        inputs = [place for place in above if place.pipe._streams] if pipe._streams else []
-        shuffles = traits.random and (settings.shuffle or not traits.dormant)
         if traits.random or traits.foreign or traits.opens_pipes:
             settings.numbers[key] = len(settings.numbers)
+        shuffles = traits.random and (settings.shuffle or not traits.dormant)
         splits = own and not settings.nested and (is_mark(pipe) or bool(splits_by_itself(pipe)))
-        built_in = not own or is_built_in(type(pipe))
-        place = places[key] = _Place(pipe, traits, built_in, inputs, shuffles, splits)
-        place.mark = place if splits else next((each.mark for each in inputs if each.mark), None)
-        foreign = (each.foreign for each in inputs if each.foreign is not None)
-        place.foreign = next(foreign, pipe if traits.foreign else None)
-        place.depth += max((each.depth for each in above), default=0)
-        place.random = shuffles or any(each.random for each in inputs)
-        place.user_code = (
-            traits.foreign
-            or any(each.user_code for each in above)
-            or any(callable(each) and not isinstance(each, type) for each in vars(pipe).values())
-        )
-        keeps_order = traits.splittable and not traits.random and bool(inputs)
-        place.archives = traits.unpacks_archives or (
-            keeps_order and all(each.archives for each in inputs)
-        )
-        place.dealt = traits.marks_split or (
-            traits.one_to_one and any(each.dealt for each in inputs)
-        )
+        place = places[key] = _Place(pipe, traits, pipe._built_in or not own, [], shuffles, splits)
+        place.random, place.dealt = shuffles, traits.marks_split
+        place.mark = place.pipe if splits else None
+        place.user_code = traits.foreign or any(map(_is_function, vars(pipe).values()))
+        keeps_order = traits.splittable and not traits.random and bool(sources)
+        for source in sources:
+            above = places[id(source)]
+            place.depth = max(place.depth, above.depth + 1)
+            place.user_code |= above.user_code
+            if pipe._streams and source._streams:
+                place.inputs.append(above)
+                place.mark = above.mark if place.mark is None else place.mark
+                place.foreign = above.foreign if place.foreign is None else place.foreign
+                place.random |= above.random
+                place.dealt |= traits.one_to_one and above.dealt
+                keeps_order &= above.archives
+        place.archives = traits.unpacks_archives or keeps_order
+        if traits.foreign and place.foreign is None:
+            place.foreign = pipe
     return [place for place in places.values() if place.pipe._streams]
 
 
+def _is_function(value: object) -> bool:
+    return callable(value) and not isinstance(value, type)
+
+
 def _first_demand(root: _Place, settings: Settings) -> _Demand:
-    if root.mark or settings.nested:
+    if root.mark is not None or settings.nested:
         return _Demand()
     if settings.workers.total > 1 and root.foreign is not None:
         raise UnmarkedError(
@@ -245,9 +247,9 @@ def _check_inputs(place: _Place, stage: Stage) -> None:
     if parts <= {WHOLE}:
         return
     here = stage_text(place.pipe)
-    mark = next((each.mark for each in place.inputs if each.mark), None)
-    there = stage_text(mark.pipe) if mark else "`apply_sharding`"
-    if place.splits and mark:
+    marks = [each.mark for each in place.inputs if each.mark is not None]
+    there = stage_text(marks[0]) if marks else "`apply_sharding`"
+    if place.splits and marks:
         raise RuntimeError(f"The data would be split twice, at {there}, and at {here}. Remove one")
     if len(parts) > 1:
         raise RuntimeError(
@@ -266,6 +268,8 @@ def _check_inputs(place: _Place, stage: Stage) -> None:
 def _join_branches(stages: list[Stage], settings: Settings) -> None:
     """Give the branches of a fork a pass of their own, unless one is read outside this run."""
     branches = [stage for stage in stages if stage.traits.siblings is not None]
+    if not branches:
+        return
     pipes = {id(stage.pipe): stage.traits.siblings for stage in branches}
     present = Counter(map(id, pipes.values()))
     shared: defaultdict[object, dict[str, Any]] = defaultdict(dict)

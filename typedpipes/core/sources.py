@@ -27,7 +27,7 @@ def stated_source(element: Any) -> str | None:
     kind = type(element)
     if kind is dict:
         name = element.get("__key__")
-    elif kind is tuple and len(element) == 2 and _is_stream(type(element[1])):
+    elif kind is tuple and len(element) == 2 and _is_stream(element[1].__class__):
         name = element[0]
     else:
         return None

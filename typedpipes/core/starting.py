@@ -41,9 +41,9 @@ def iterate(pipe: Node) -> Iterator[Any]:
     outer = current_pass.get()
     if outer is not None and id(pipe) in outer.inputs:
         return outer.inputs[id(pipe)].open(current_level())
-    lent = _lender(outer)
-    graph = graph_of(pipe, stop_at=lent)
-    borrowed = [edge for each, _ in graph.values() if (edge := lent(each)) is not None]
+    lendable = _awaited_here() if outer is None else outer.inputs
+    graph = graph_of(pipe, stop_at=lambda each: id(each) in lendable)
+    borrowed = {key: lendable[key] for key in graph.keys() & lendable.keys()}
     level = current_level()
     if outer is not None:
         if not borrowed:
@@ -51,10 +51,10 @@ def iterate(pipe: Node) -> Iterator[Any]:
         settings = Settings(nested=True, on_error=outer.stage.settings.on_error)
         settings.seed = outer.nested_seed() if _needs_seed(graph) else None
     elif borrowed:
-        settings, level = Settings(nested=True, seed=0), borrowed[0].level
+        settings, level = Settings(nested=True, seed=0), _level_in_thread(borrowed)
     else:
         settings = _worker_settings(pipe, graph)
-    run = _Run(lambda settings: plan(graph, settings, lent), settings, level)
+    run = _Run(lambda settings: plan(graph, settings, borrowed), settings, level)
     if level is Level.DECORATED and not settings.private and not settings.numbers:
         # With no switch to carry and no seed to save, the last op's own iterator is all it takes.
         return run.stage.open(Pass(run.stage, 0, level))
@@ -63,7 +63,7 @@ def iterate(pipe: Node) -> Iterator[Any]:
 
 def planned(pipe: Node, settings: Settings) -> Stage:
     """The last stage of a run of `pipe` that is part of no other."""
-    return plan(graph_of(pipe), settings, lambda _: None)
+    return plan(graph_of(pipe), settings, {})
 
 
 def run_with(pipe: Node, settings: Settings, skip: int = 0) -> PipeIterator[Any]:
@@ -77,25 +77,23 @@ def _needs_seed(graph: Graph) -> bool:
     return any(traits.random or traits.opens_pipes for traits in every)
 
 
-def _lender(outer: Pass | None) -> Callable[[Node], Input | None]:
-    """Finds the pipes that are sources of the user's op whose code is calling `iter()`."""
-    if outer is not None:
-        inputs = outer.inputs
-        return lambda pipe: inputs.get(id(pipe))
+def _awaited_here() -> dict[int, Input]:
+    """The sources of the users' ops that may have started this thread, which has no context."""
     thread = threading.current_thread()
+    if thread is threading.main_thread():
+        return {}
+    edges = (reference() for reference in awaited.valuerefs())  # A snapshot: other threads add.
+    return {id(edge.stage.pipe): edge for edge in edges if edge and edge.thread is not thread}
 
-    def lent_to_thread(pipe: Node) -> Input | None:
-        edge = awaited.get(id(pipe))
-        if edge is None or thread in (edge.thread, threading.main_thread()):
-            return None
+
+def _level_in_thread(borrowed: dict[int, Input]) -> Level:
+    for edge in borrowed.values():
         if edge.stage.output_part != WHOLE:
             raise RuntimeError(
-                f"{stage_text(pipe)}, is split, but a thread reads it without the run's settings. "
-                "Call `iter(source)` in `__iter__` and hand the iterator to the thread"
+                f"{stage_text(edge.stage.pipe)}, is split, but a thread reads it without the run's "
+                "settings. Call `iter(source)` in `__iter__` and hand the iterator to the thread"
             )
-        return edge
-
-    return lent_to_thread
+    return edge.level
 
 
 def _refuse_copies(outer: Pass, graph: Graph) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from typedpipes.core.edges import check_edges_once, column_type
 from typedpipes.core.element_types import element_type_of, solved_types
 from typedpipes.core.failures import located
-from typedpipes.core.node import WHOLE_ELEMENT, Need, Node, is_built_in, is_ours
+from typedpipes.core.node import WHOLE_ELEMENT, Need, Node, is_ours
 from typedpipes.core.passes import Pass
 from typedpipes.core.sources import Source, Trail, source_text, stated_source
 from typedpipes.hints import ValidationError, compile_check, guarantees, mismatch
@@ -23,7 +23,7 @@ _indexing: ContextVar[Node | None] = ContextVar("indexing", default=None)
 
 def _own_check(pipe: Node) -> Callable[[object], bool] | None:
     """The test for a stage's output, unless that is right whenever its input was."""
-    trusted = is_built_in(type(pipe)) and not (pipe._traits.unverified or pipe._narrows())
+    trusted = pipe._built_in and not (pipe._traits.unverified or pipe._narrows())
     # A subclass or a subscript may declare more than the op's loop can vouch for.
     declared = pipe._reinforced or "__orig_class__" in vars(pipe) or not is_ours(type(pipe))
     hint = element_type_of(pipe)

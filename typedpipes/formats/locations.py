@@ -63,6 +63,8 @@ def member_name(name: str) -> str:
 
 def is_macos_litter(path: str) -> bool:
     """Tell whether `path` is one of the metadata files that macOS leaves among data files."""
+    if "_" not in path:
+        return False
     *folders, name = path.split("/")
     return name.startswith("._") or name == ".DS_Store" or "__MACOSX" in (*folders, name)
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import stat
-from collections.abc import Iterator, Mapping, Sequence
-from fnmatch import fnmatch
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from fnmatch import translate
 from functools import partial
 from itertools import islice
 from typing import IO, TYPE_CHECKING, Any, NoReturn, TypeAlias
@@ -37,12 +38,22 @@ def list_files(root: str, recursive: bool, options: Options) -> Iterator[str]:
     return _list_local(root, recursive)
 
 
-def matches(path: str, masks: Sequence[str]) -> bool:
-    """Tell whether a file's name fits one of `masks`, if any. One with a `/` is for the path."""
-    if is_url(path):
-        path = _split_chain(redact(path))[1]
-    name = os.path.basename(path)
-    return not masks or any(fnmatch(path if "/" in mask else name, mask) for mask in masks)
+def matcher(masks: Sequence[str]) -> Callable[[str], bool]:
+    """Tests whether a file's name fits one of `masks`, if any. One with a `/` is for the path."""
+
+    def any_of(patterns: list[str]) -> Callable[..., object]:
+        return re.compile("|".join(map(translate, patterns)) or "(?!)").match
+
+    by_path = any_of([mask for mask in masks if "/" in mask])
+    by_name = any_of([mask for mask in masks if "/" not in mask] if masks else ["*"])
+
+    def matches(path: str) -> bool:
+        if is_url(path):
+            path = _split_chain(redact(path))[1]
+        path = path.replace(os.sep, "/")
+        return bool(by_name(path, path.rfind("/") + 1) or by_path(path))
+
+    return matches
 
 
 def describe_folder(root: str, options: Options) -> str:
@@ -82,7 +93,8 @@ def _list_local(root: str, recursive: bool) -> Iterator[str]:
         return
     for folder, subfolders, names in os.walk(root, onerror=_reraise):
         subfolders[:] = sorted(name for name in subfolders if not is_macos_litter(name))
-        yield from (os.path.join(folder, n) for n in sorted(names) if not is_macos_litter(n))
+        prefix = os.path.join(folder, "")
+        yield from [prefix + name for name in sorted(names) if not is_macos_litter(name)]
         if not recursive:
             return
 

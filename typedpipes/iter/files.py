@@ -15,7 +15,7 @@ from typedpipes.core.wrapper import as_pipe
 from typedpipes.formats.lazy import TextStream
 from typedpipes.formats.locations import is_url, path_text, redact
 from typedpipes.formats.shard_ranges import expand_ranges
-from typedpipes.formats.storage import describe_folder, list_files, matches, open_file
+from typedpipes.formats.storage import describe_folder, list_files, matcher, open_file
 from typedpipes.formats.streams import StreamWrapper, consuming, named, read_all
 from typedpipes.hints import Hint, describe
 
@@ -80,7 +80,7 @@ class FileLister(IterDataPipe[str]):
         self.storage_options = dict(storage_options or {})
 
     def __iter__(self) -> Iterator[str]:
-        run = running(self)
+        run, matches = running(self), matcher(self.masks)
         roots: list[str] = []
         found = False
         for location in self.datapipe:
@@ -91,7 +91,7 @@ class FileLister(IterDataPipe[str]):
                 if len(roots) < _ROOTS_SHOWN:
                     roots.append(root)
                 for path in list_files(root, self.recursive, self.storage_options):
-                    if matches(path, self.masks):
+                    if matches(path):
                         found, run.source = True, path
                         yield path
             except Exception as error:

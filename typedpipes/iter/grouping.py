@@ -173,7 +173,8 @@ class _Ranking:
 
 
 def _path_without_extension(pair: tuple[str, object]) -> str:
-    return os.path.splitext(pair[0])[0]
+    stem, _, extension = (path := os.fspath(pair[0])).rpartition(".")
+    return stem if stem and stem[-1] != "/" and "/" not in extension else path
 
 
 @functional_datapipe("group_by_key")

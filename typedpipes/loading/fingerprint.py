@@ -12,7 +12,7 @@ from types import CodeType
 from typing import Any
 
 from typedpipes.core.dice import mix
-from typedpipes.core.node import Node, graph_of, is_built_in, pipes_in
+from typedpipes.core.node import Node, graph_of, pipes_in
 from typedpipes.core.origin import Summary, arguments_of, name_of
 from typedpipes.core.settings import Settings
 from typedpipes.core.starting import run_with
@@ -54,7 +54,7 @@ def _facts(pipe: Any) -> list[str]:
         is_secret = parameter.kind is parameter.VAR_KEYWORD or parameter.name in _CONNECTION
         if not (is_default or is_secret or next(pipes_in(value), None) is not None):
             facts[parameter.name] = facts.get(parameter.name, "") + _text(value)
-    if is_built_in(type(pipe)):  # Settings that are made after the call.
+    if pipe._built_in:  # Settings that are made after the call.
         state = vars(pipe)
         facts |= {name: _text(state[name]) for name in _SETTINGS if state.get(name) is not None}
         if state.get("enabled") is False:
@@ -74,9 +74,7 @@ _SETTINGS = ("seed", "_seed", "instance_id", "side", "weights")
 
 
 def _is_repeatable(pipe: Node) -> bool:
-    return all(
-        is_built_in(type(each)) and not each._traits.foreign for each, _ in graph_of(pipe).values()
-    )
+    return all(each._built_in and not each._traits.foreign for each, _ in graph_of(pipe).values())
 
 
 def _text(value: Any, depth: int = 2) -> str:

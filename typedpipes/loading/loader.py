@@ -335,8 +335,7 @@ def _counted(batches: Iterator[T], delivered: list[int]) -> Iterator[T]:
 
 
 def _can_pin() -> bool:
-    device = torch.accelerator.current_accelerator(check_available=True)
-    if device is None or device.type == "mps":
+    if not (torch.cuda.is_available() or torch.xpu.is_available()):
         warnings.warn("`pin_memory` has no effect without a GPU that supports it", stacklevel=3)
         return False
     return True
