@@ -179,8 +179,8 @@ def test_arrays_change_library_but_never_dtype():
     assert decoded("img", DIGIT, np.ndarray).shape == (8, 8, 1)
     with pytest.raises(ValueError, match="not a numpy file"):
         decoded("npy", b"<html>", np.ndarray)
-    for member, data in [("npy", npy), ("json", b"[1.5]")]:
-        with pytest.raises(ValidationError, match="float64"):
+    for member, data, why in [("npy", npy, "float64"), ("json", b"[1.5]", "fit int32")]:
+        with pytest.raises(ValidationError, match=why):
             decoded(member, data, NDArray[np.int32])
 
 
@@ -269,3 +269,43 @@ def test_workers_give_each_whole_sample_once(tmp_path, loose):
     with runtime_validation_enabled():
         labels = [s["cls"] for s in DataLoader(pipe, batch_size=None, num_workers=2)]
     assert sorted(labels) == list(range(9))
+
+
+@pytest.mark.parametrize(
+    ("data", "hint"),
+    [(b"[1e40]", Annotated[torch.Tensor, torch.float32]), (b"[70000]", NDArray[np.float16])],
+)
+def test_a_json_number_never_overflows_its_array(data, hint):
+    with pytest.raises(ValidationError, match="not all of its items fit"):
+        decoded("json", data, hint)
+
+
+def test_written_arrays_are_those_of_parse_jsonl():
+    assert decoded("json", b"[1.5]", torch.Tensor).dtype is torch.float32
+    assert decoded("json", b"[1.5]", Annotated[torch.Tensor, torch.bfloat16]).item() == 1.5
+    assert decoded("cls", b"007", torch.Tensor).item() == 7
+
+
+def test_a_serialized_string_is_not_read_as_text():
+    torch.save("hi", file := io.BytesIO())
+    assert decoded("pt", file.getvalue(), str) == "hi"
+    assert decoded("pkl", pickle.dumps("hi", 0), str, picklehandler) == "hi"
+    with pytest.raises(ValueError, match="picklehandler"):
+        decoded("pkl", pickle.dumps("hi", 0), str)
+
+
+def test_a_label_may_have_a_byte_order_mark():
+    assert basichandlers("cls", "3".encode("utf-8-sig")) == 3
+
+
+def test_a_query_is_no_part_of_a_field():
+    files = [("https://h/a.txt?v=1.2&sig=x", b"cat"), ("https://h/a.cls?v=1.2&sig=y", b"3")]
+    assert list(IterableWrapper(files).webdataset().decode()) == [
+        {"__key__": "https://h/a?v=1.2", ".txt": "cat", ".cls": 3}
+    ]
+
+
+def test_a_question_mark_in_a_remote_member_is_no_query():
+    files = IterableWrapper([("s3://b/x.tar/why?.txt", b"so")])
+    assert list(files.webdataset().decode()) == [{"__key__": "s3://b/x.tar/why?", ".txt": "so"}]
+    assert [value for _, value in files.routed_decode()] == ["so"]

@@ -191,3 +191,11 @@ def test_stream_wrapper_feeds_the_readers_and_closes_its_file():
 def test_streams_in_memory_serve_every_epoch_and_empty_files_are_kept():
     contents = IterableWrapper([("a", io.BytesIO(b"1")), ("b", io.BytesIO())]).read_from_stream()
     assert list(contents) == list(contents) == [("a", b"1"), ("b", b"")]
+
+
+def test_a_linked_folder_is_not_left_out_silently():
+    Path("e").mkdir()
+    Path("e/link").symlink_to("../d/a")
+    with pytest.warns(UserWarning, match="Left out e/link"):
+        assert list(FileLister("e", recursive=True)) == []
+    assert list(FileLister("e/link", recursive=True)) == ["e/link/z.txt"]

@@ -179,6 +179,11 @@ def test_forked_workers_open_their_own_connections(server):
     [
         ("https://u:p@ss@h/a@b", "https://h/a@b"),
         ("s3://KEY:se/cret@bucket/a", "s3://bucket/a"),
+        ("s3://KEY:s/e@cret@bucket/a", "s3://bucket/a"),
+        ("https://h/a#access_token=abc", "https://h/a"),
+        ("https://h/a?v=1&w=2;token=abc", "https://h/a?v=1"),
+        ("s3://bucket/a#b=1.txt", None),
+        ("s3://bucket/take#1/key=a/b.txt", None),
         ("http://h:80/a@b", None),
         ("zip://a.txt::ftp://u:p@h/x.zip", "zip://a.txt::ftp://h/x.zip"),
         ("abfs://container@account.dfs.core.windows.net/a", None),

@@ -120,3 +120,22 @@ def test_check_hash_on_files(tmp_path):
         list(files.check_hash({"a": "00"}))
     with pytest.raises(ValueError, match="`hash_type`"):
         IterableWrapper([]).check_hash({}, "crc")
+
+
+def test_a_link_in_a_zip_has_its_targets_content():
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("a.txt", "one")
+        for name, target in {"d/b": "../a.txt", "c": "d/b", "out": "/a.txt", "me": "me"}.items():
+            link = zipfile.ZipInfo(name)
+            link.external_attr = 0o120777 << 16
+            archive.writestr(link, target)
+    with pytest.warns(UserWarning, match="Left out x/(out|me)"):
+        assert unzip(file.getvalue()) == dict.fromkeys(["a.txt", "d/b", "c"], b"one")
+
+
+@pytest.mark.parametrize("size", [0, 65_535, 65_536, 65_537, 131_072, 1_000_000])
+@pytest.mark.parametrize("make", [bytes, random.Random(0).randbytes])
+def test_joined_gzip_files_of_any_size(make, size):
+    data = make(size)
+    joined = in_memory("x", gzip.compress(data) * 2 + bytes(9))
+    assert list(joined.decompress().read_from_stream()) == [("x", data * 2)]

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import IO, Literal, Protocol, TypeAlias
@@ -40,20 +41,20 @@ def codec_of(head: bytes) -> Codec | None:
     return next((codec for codec, marks in _SIGNATURES.items() if head.startswith(marks)), None)
 
 
-def decompress(stream: IO[bytes], codec: Codec) -> Iterator[bytes]:
-    """Yield the decompressed content of `stream`, in pieces of bounded size."""
+def decompress(chunks: Iterator[bytes], codec: Codec) -> Iterator[bytes]:
+    """Yield the decompressed content of `chunks`, in pieces of bounded size."""
     if codec == "gzip":
-        return _gunzip(stream)
+        return _decompress_frames(chunks, _GzipDecompressor)
     if codec == "bz2":
         import bz2
 
-        return _decompress_frames(stream, bz2.BZ2Decompressor)
+        return _decompress_frames(chunks, bz2.BZ2Decompressor)
     if codec == "lzma":
         import lzma
 
-        return _decompress_frames(stream, lzma.LZMADecompressor)
+        return _decompress_frames(chunks, lzma.LZMADecompressor)
     module = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
-    return _decompress_frames(stream, import_extra(module, "backports.zstd").ZstdDecompressor)
+    return _decompress_frames(chunks, import_extra(module, "backports.zstd").ZstdDecompressor)
 
 
 def decompressed(stream: IO[bytes], name: str, codec: Codec | None) -> IO[bytes]:
@@ -69,7 +70,7 @@ def gunzip(data: bytes) -> bytes:
     if data and codec_of(data) != "gzip":
         return data  # The `decompress` op, or an HTTP server, has done it and kept the name.
     whole = io.BytesIO()
-    for chunk in _gunzip(io.BytesIO(data)):
+    for chunk in decompress(chunks_of(io.BytesIO(data)), "gzip"):
         whole.write(chunk)
         check_decoded_size(whole.tell())
     return whole.getvalue()
@@ -101,21 +102,35 @@ def _open_decompressed(source: IO[bytes], name: str, codec: Codec | None) -> IO[
                 raise ValueError(
                     f"{name} is not compressed with gzip, bz2, xz or zstd: it starts with {head!r}"
                 )
-            yield from decompress(stream_of(rejoined(head, stream)), found)
+            yield from decompress(rejoined(head, stream), found)
 
     return stream_of(content())
 
 
-def _gunzip(stream: IO[bytes]) -> Iterator[bytes]:
-    import gzip
+class _GzipDecompressor:
+    """zlib with the interface of the other codecs. A small file takes twice as long in GzipFile."""
 
-    with gzip.GzipFile(fileobj=stream, mode="rb") as file:
-        yield from iter(partial(file.read1, CHUNK_SIZE), b"")
+    def __init__(self) -> None:
+        self._zlib = zlib.decompressobj(16 + zlib.MAX_WBITS)
+        self.eof, self.needs_input, self.unused_data = False, True, b""
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        try:
+            piece = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
+        except zlib.error as error:
+            from gzip import BadGzipFile
+
+            cause = "CRC check failed" if "data check" in str(error) else str(error)
+            raise BadGzipFile(f"The gzip data is damaged: {cause}") from None
+        self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
+        self.needs_input = len(piece) < max_length
+        return piece
 
 
-def _decompress_frames(stream: IO[bytes], start: Callable[[], _Decompressor]) -> Iterator[bytes]:
+def _decompress_frames(
+    chunks: Iterator[bytes], start: Callable[[], _Decompressor]
+) -> Iterator[bytes]:
     # BZ2File and LZMAFile take a damaged second frame for trailing junk, and end without a word.
-    chunks = chunks_of(stream)
     data = next(chunks, b"")
     while data:
         frame = start()

@@ -3,6 +3,7 @@
 import io
 import pickle
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -48,7 +49,7 @@ def basichandlers(extension: str, data: bytes) -> Any:
         return decode_text(data)
     if extension in INTEGER_EXTENSIONS:
         try:
-            return int(data)
+            return int(data.removeprefix(BOM_UTF8))
         except ValueError:
             return None
     if extension in JSON_EXTENSIONS:

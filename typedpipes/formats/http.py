@@ -124,7 +124,7 @@ def _decoded_body(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
 
     # urllib3 decodes gzip too, but it takes a body that is cut for a whole one.
     if response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
-        return decompress(stream_of(received(decode=False)), "gzip")
+        return decompress(received(decode=False), "gzip")
     return received(decode=True)
 
 

@@ -6,16 +6,20 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+MAX_LINK_DEPTH = 40
+"""The most links that are followed in a row, as in Linux."""
+
 _USERINFO = re.compile(
     r"""
     (?<=://) (?<!abfs://) (?<!abfss://)   # Azure puts the container before the @
     (?: [^/?\s]* @
       | [^/:\s]+ : (?! : | \\ | / | \d+/ ) [^@\s]* @   # a password with a bare slash, not a port
+        (?: [^/?\s]* @ )?
     )
     """,
     re.VERBOSE,
 )
-_QUERY = re.compile(r"""\?([^\s"'<>?]*=[^\s"<>]*?)(?=::|[:,)']*(?:[\s"<>]|$))""")
+_QUERY = re.compile(r"""(\?|#(?=\w*token=))([^\s"'<>?]*=[^\s"<>]*?)(?=::|[:,)']*(?:[\s"<>]|$))""")
 _SECRET_PARAMETER = re.compile(
     r"""
     [^=]* (?: sig | token | key | secret | pass | pwd | auth | cred | session | hmac | jwt
@@ -25,7 +29,7 @@ _SECRET_PARAMETER = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
-_PLAIN_QUERY = re.compile(r"\?[^/]*$")
+_LAST_QUERY = re.compile(r"\.\w+(\?[^/.][^/]*)$")  # Any other `?` may be part of a member's name.
 
 
 def path_text(location: str | os.PathLike[str]) -> str:
@@ -40,14 +44,20 @@ def is_url(location: str) -> bool:
     return "://" in location or location.startswith("simplecache::")
 
 
+def split_query(location: str) -> tuple[str, str]:
+    """Split a URL before the query that follows its extension, if it has one."""
+    query = _LAST_QUERY.search(location) if is_url(location) else None
+    return (location[: query.start(1)], query[1]) if query else (location, "")
+
+
 def extension_of(name: str) -> str:
     """Return what follows the last dot of a file's name, in lower case.
 
     >>> extension_of("v1.2/a.seg.PNG"), extension_of("v1.2/README"), extension_of("s3://b/a.txt?v=1")
     ('png', '', 'txt')
     """
-    if is_url(name):
-        name = _PLAIN_QUERY.sub("", name)
+    if "?" in name:
+        name = split_query(name)[0]
     _, dot, extension = name.rpartition(".")
     return extension.lower() if dot and "/" not in extension and "\\" not in extension else ""
 
@@ -59,6 +69,11 @@ def member_name(name: str) -> str:
     ('a/b.txt', 'a.txt', 'a.txt')
     """
     return posixpath.normpath("/" + name).lstrip("/")
+
+
+def link_target(name: str, target: str) -> str:
+    """Return the path in an archive that its member `name`, a symbolic link to `target`, means."""
+    return posixpath.normpath(posixpath.join(posixpath.dirname(member_name(name)), target))
 
 
 def is_macos_litter(path: str) -> bool:
@@ -92,7 +107,7 @@ def redact(text: str) -> str:
     >>> redact("can't read https://ann:hunter2@example.com/a.tar?v=2&token=s3cret")
     "can't read https://example.com/a.tar?v=2"
     """
-    if "://" not in text or not ("@" in text or "?" in text):
+    if "://" not in text or not ("@" in text or "?" in text or "#" in text):
         return text
     return redact_queries(_USERINFO.sub("", text))
 
@@ -103,5 +118,6 @@ def redact_queries(text: str) -> str:
 
 
 def _public_query(query: re.Match[str]) -> str:
-    kept = [pair for pair in query[1].split("&") if not _SECRET_PARAMETER.match(pair)]
-    return "?" + "&".join(kept) if kept else ""
+    pairs = query[2].split("&")
+    kept = [pair for pair in pairs if not any(map(_SECRET_PARAMETER.match, re.split("[;#]", pair)))]
+    return query[1] + "&".join(kept) if kept else ""

@@ -7,6 +7,7 @@ from functools import partial
 from types import NoneType
 from typing import Annotated, Any, Literal, TypeAlias
 
+import msgspec
 import numpy as np
 import torch
 
@@ -22,6 +23,7 @@ from typedpipes.formats.handlers import (
 )
 from typedpipes.formats.image_arrays import MODES, ImageDecoder
 from typedpipes.formats.image_files import is_image_extension, open_image
+from typedpipes.formats.json_values import json_decoder, json_reader
 from typedpipes.formats.routing import Decoder
 from typedpipes.hints import ArraySpec, Hint, array_spec, overlaps, union_members, union_of, unwrap
 from typedpipes.hints.ancestry import class_of
@@ -29,6 +31,7 @@ from typedpipes.hints.ancestry import class_of
 Decode: TypeAlias = Callable[[bytes], object]
 
 _SCALARS = (int, float, bool, str, Literal)
+_BINARY_EXTENSIONS = ("npy", "pt", "pth")
 
 
 def without_none(hint: Hint) -> Hint:
@@ -46,21 +49,19 @@ def field_decoder(hint: Hint, extension: str) -> Decode:
     bare, spec = unwrap(wanted)[0], array_spec(wanted)
     if bare is bytes:
         return bytes
-    if extension in JSON_EXTENSIONS and spec is None:
-        from typedpipes.formats.json_values import json_decoder  # It imports msgspec.
-
+    if extension in JSON_EXTENSIONS:
         return json_decoder(hint)
-    if bare is str:
+    if extension in PICKLE_EXTENSIONS:
+        return _refuse_pickle
+    if bare is str and extension not in _BINARY_EXTENSIONS:
         return decode_text
     if isinstance(bare, type) and bare.__module__.startswith("PIL."):
         return open_image
-    if extension in PICKLE_EXTENSIONS:
-        return _refuse_pickle
     if spec is not None:
         return _array_decoder(wanted, spec, extension)
     if extension in AUDIO_EXTENSIONS and class_of(bare) is tuple:
         return partial(audiohandler, extension)
-    if _is_scalar(wanted) and extension not in ("npy", "pt", "pth"):
+    if _is_scalar(wanted) and extension not in _BINARY_EXTENSIONS:
         return _integer if bare is int else partial(_scalar, hint)
     return partial(Decoder(*DEFAULT_HANDLERS).decode_file, f".{extension}")
 
@@ -69,10 +70,12 @@ def _array_decoder(hint: Hint, spec: ArraySpec, extension: str) -> Decode:
     tensor = spec.kind is torch.Tensor
     if extension in AUDIO_EXTENSIONS:
         return lambda data: _as_kind((audiohandler(extension, data) or [None])[0], tensor)
-    if extension in (*JSON_EXTENSIONS, *INTEGER_EXTENSIONS):
-        return partial(_written_array, spec, extension)
+    if extension in INTEGER_EXTENSIONS:
+        to_array = json_reader(hint).from_plain
+        return lambda data: to_array(_integer(data))
     if extension not in ("img", "image") and not is_image_extension(extension):
-        return lambda data: _as_kind(_basic(extension, data), tensor)
+        decode_file = Decoder(basichandlers).decode_file
+        return lambda data: _as_kind(decode_file(f".{extension}", data), tensor)
 
     dims = spec.shape.dims if spec.shape else (...,)
     flat = len(dims) == 2 and ... not in dims
@@ -82,7 +85,7 @@ def _array_decoder(hint: Hint, spec: ArraySpec, extension: str) -> Decode:
     if dtype is torch.bfloat16:  # numpy has no such type.
         decode = ImageDecoder(True, channels, np.dtype(np.float32), flat)
         return lambda data: torch.as_tensor(decode(data), dtype=torch.bfloat16)
-    wanted = None if dtype is None else _numpy_dtype(dtype)
+    wanted = None if dtype is None else np.dtype(str(dtype).removeprefix("torch."))
     return ImageDecoder(tensor, channels, wanted, flat, maybe_mask=flat)
 
 
@@ -94,31 +97,11 @@ def _dtype_in_family(hint: Hint, spec: ArraySpec) -> np.dtype[Any] | None:
     return None if found == np.uint8 else found
 
 
-def _numpy_dtype(dtype: torch.dtype | np.dtype[Any]) -> np.dtype[Any]:
-    return np.dtype(str(dtype).removeprefix("torch."))
-
-
-def _basic(extension: str, data: bytes) -> object:
-    return Decoder(basichandlers).decode_file(f".{extension}", data)
-
-
 def _as_kind(value: object, tensor: bool) -> object:
     """Move an array between numpy and torch, which changes neither its dtype nor its shape."""
     if tensor and isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
         return torch.from_numpy(value.astype(value.dtype.newbyteorder("="), copy=False))
     return value.numpy(force=True) if not tensor and isinstance(value, torch.Tensor) else value
-
-
-def _written_array(spec: ArraySpec, extension: str, data: bytes) -> object:
-    document = _basic(extension, data)
-    array = np.array(document)
-    if array.dtype.kind not in "biuf":
-        return document
-    if spec.dtype is not None:  # Written numbers have no width, so any that holds them will do.
-        dtype = _numpy_dtype(spec.dtype)
-        if dtype.kind == "f" or np.array_equal(array.astype(dtype), array):
-            array = array.astype(dtype)
-    return _as_kind(array, spec.kind is torch.Tensor)
 
 
 def _is_scalar(hint: Hint) -> bool:
@@ -135,8 +118,6 @@ def _integer(data: bytes) -> object:
 
 def _scalar(hint: Hint, data: bytes) -> object:
     """Convert text such as `0.5`, `true` or an enum's value. If that fails, return the text."""
-    import msgspec
-
     text = decode_text(data).strip()
     for member in union_members(hint):
         with suppress(msgspec.ValidationError):

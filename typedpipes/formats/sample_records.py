@@ -1,12 +1,12 @@
 """Samples to validated records."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from io import BytesIO
 from typing import IO, Any
 
 from typedpipes.formats.compression import gunzip
 from typedpipes.formats.handlers import DEFAULT_HANDLERS, Handler
+from typedpipes.formats.json_conversion import given_fields
 from typedpipes.formats.locations import extension_of
 from typedpipes.formats.routing import UNHANDLED, Decoder
 from typedpipes.formats.sample_fields import Decode, field_decoder, without_none
@@ -16,14 +16,12 @@ from typedpipes.hints import (
     Hint,
     ValidationError,
     compile_check,
-    fields_of,
     issubinstance,
     issubtype,
     mismatch,
     record_kind,
     unwrap,
 )
-from typedpipes.hints.ancestry import class_of
 
 Sample = Mapping[str, Any]
 
@@ -72,13 +70,11 @@ class _RecordDecoder:
         self._passes = compile_check(into)
         bare = unwrap(into)[0]
         self._make = None if record_kind(into) == "typeddict" else bare
-        derived = set()
-        if record_kind(into) == "dataclass":
-            derived = {each.name for each in dataclasses.fields(class_of(bare)) if not each.init}
+        fields = given_fields(into)
+        claimed = set(map(_usual_member, fields))
         self._fields = {
-            name: _Field(name, field.hint, field.required, Decoder(*handlers))
-            for name, field in (fields_of(into) or {}).items()
-            if name not in derived
+            name: _Field(name, field.hint, field.required, Decoder(*handlers), claimed)
+            for name, field in fields.items()
         }
 
     def decode(self, sample: Sample) -> Any:
@@ -125,10 +121,14 @@ class _RecordDecoder:
 
 
 class _Field:
-    def __init__(self, name: str, hint: Hint, required: bool, handlers: Decoder) -> None:
+    def __init__(
+        self, name: str, hint: Hint, required: bool, handlers: Decoder, claimed: set[str]
+    ) -> None:
         self.name, self.hint, self.required = name, hint, required
         self.optional = unwrap(hint)[0] not in (Any, object) and issubinstance(None, hint)
-        self._usual_member = name if name.startswith((".", "__")) else f".{name}"
+        self._usual_member = _usual_member(name)
+        # A field that may be absent does not stand in for another, as `key` would for `__key__`.
+        self._others = set() if required else claimed
         self._handlers = handlers
         self._decoders: dict[str, Decode] = {}
         wanted = without_none(hint)
@@ -141,6 +141,7 @@ class _Field:
         own = _plain(self.name)
         for spelling in (own, f"{own}_gz", f"__{own}__"):
             members = [member for member in sample if _plain(member) == spelling]
+            members = [member for member in members if member not in self._others]
             if len(members) > 1:
                 raise ValueError(f"Both {' and '.join(members)} fit the field {self.name}")
             if members:
@@ -171,6 +172,10 @@ class _Field:
             return default
         offer = self._handlers.offer
         return lambda data: default(data) if (value := offer(name, data)) is UNHANDLED else value
+
+
+def _usual_member(name: str) -> str:
+    return name if name.startswith((".", "__")) else f".{name}"
 
 
 def _plain(name: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeAlias
 
-from typedpipes.formats.locations import is_macos_litter, redact
+from typedpipes.formats.locations import is_macos_litter, redact, split_query
 from typedpipes.formats.streams import named
 
 KeyRule: TypeAlias = Literal["first_dot", "last_dot"]
@@ -30,11 +30,12 @@ def group_samples(files: Iterable[tuple[str, Any]], rule: KeyRule) -> Iterator[d
         path, data = named(file)
         if "\\" in path:
             path = path.replace("\\", "/")
+        path, query = split_query(redact(path)) if "?" in path else (path, "")
         name_start = path.rfind("/") + 1
         dot = find_dot(path, ".", name_start)
         if dot < 0 or (path[name_start] == "." and is_macos_litter(path)):
             continue
-        key, field = path[:dot], path[dot:]
+        key, field = path[:dot] + query, path[dot:]
         if key != current:
             if sample:
                 yield sample

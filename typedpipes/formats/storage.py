@@ -6,6 +6,7 @@ import io
 import os
 import re
 import stat
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from fnmatch import translate
 from functools import partial
@@ -97,6 +98,11 @@ def _list_local(root: str, recursive: bool) -> Iterator[str]:
         yield from [prefix + name for name in sorted(names) if not is_macos_litter(name)]
         if not recursive:
             return
+        for link in filter(os.path.islink, [prefix + name for name in subfolders]):
+            warnings.warn(
+                f"Left out {link}: it is a link to a folder. To list it, pass it as a root",
+                stacklevel=1,
+            )
 
 
 def _reraise(error: OSError) -> NoReturn:

@@ -135,11 +135,13 @@ def with_own_streams(element: T) -> T:
 
 def duplicate(stream: IO[Any]) -> IO[Any]:
     """Return an independent stream with what `stream` has left, and leave `stream` as it is."""
+    if isinstance(stream, LazyStream):
+        return stream.copy()
     if isinstance(stream, io.BytesIO):
         twin = io.BytesIO(stream.getvalue())  # The two share their bytes until one is written to.
         twin.seek(stream.tell())
         return twin
-    if isinstance(stream, (LazyStream, TextStream, io.StringIO, StreamWrapper)):
+    if isinstance(stream, (TextStream, io.StringIO, StreamWrapper)):
         return copy.copy(stream)
     if not is_seekable(stream):
         raise TypeError(

@@ -1,6 +1,5 @@
 """Tar archives to their files."""
 
-import posixpath
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,12 +9,10 @@ from typing import IO
 from typedpipes.formats.chunks import chunks_of, stream_of, take
 from typedpipes.formats.compression import codec_of, decompress, rejoined
 from typedpipes.formats.lazy import LazyStream
-from typedpipes.formats.locations import member_name
+from typedpipes.formats.locations import MAX_LINK_DEPTH, link_target, member_name
 from typedpipes.formats.spooling import Spool
 from typedpipes.formats.streams import is_seekable
 from typedpipes.formats.tar_scanner import BLOCK, Link, TarScanner, is_header
-
-_MAX_LINK_DEPTH = 40  # As in Linux.
 
 
 def tar_members(stream: IO[bytes], archive: str) -> Iterator[tuple[str, IO[bytes]]]:
@@ -48,11 +45,11 @@ def tar_members(stream: IO[bytes], archive: str) -> Iterator[tuple[str, IO[bytes
 
 def _scan(stream: IO[bytes], archive: str) -> TarScanner:
     head = b"".join(take(stream, BLOCK))
-    content = stream_of(rejoined(head, stream))
+    content = rejoined(head, stream)
     # A member's name comes first in a tar, and could look like a codec's signature.
     if (codec := codec_of(head)) and not is_header(head):
-        content = stream_of(decompress(content, codec))
-    return TarScanner(content, archive)
+        content = decompress(content, codec)
+    return TarScanner(stream_of(content), archive)
 
 
 def _linked_content(
@@ -82,8 +79,7 @@ def _link_targets(members: TarScanner) -> dict[int, int]:
     symbolic: dict[int, str] = {}
     for index, (name, content) in enumerate(members):
         if isinstance(content, Link) and content.symbolic:
-            folder = posixpath.dirname(member_name(name))
-            symbolic[index] = posixpath.normpath(posixpath.join(folder, content.target))
+            symbolic[index] = link_target(name, content.target)
         elif isinstance(content, Link):
             hard[index] = indices.get(member_name(content.target))  # Only an earlier one counts.
         indices[member_name(name)] = index
@@ -91,7 +87,7 @@ def _link_targets(members: TarScanner) -> dict[int, int]:
     steps = hard | {index: indices.get(name) for index, name in symbolic.items()}
     targets = {}
     for link, target in steps.items():
-        for _ in range(_MAX_LINK_DEPTH):
+        for _ in range(MAX_LINK_DEPTH):
             if target is None:
                 break
             if target not in steps:

@@ -1,14 +1,23 @@
 """Zip archives to their files."""
 
+from __future__ import annotations
+
 import io
+import stat
+import warnings
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from typedpipes.formats.chunks import chunks_of
+from typedpipes.formats.locations import MAX_LINK_DEPTH, link_target
 from typedpipes.formats.spooling import MAX_SIZE, MEMORY_LIMIT, spool
 from typedpipes.formats.streams import is_seekable
 
+if TYPE_CHECKING:
+    from zipfile import ZipFile, ZipInfo
+
 _END_RECORD_SIZE = 22
+_MAX_PATH = 4096
 
 
 def zip_members(stream: IO[bytes], archive: str) -> Iterator[tuple[str, IO[bytes]]]:
@@ -21,9 +30,16 @@ def zip_members(stream: IO[bytes], archive: str) -> Iterator[tuple[str, IO[bytes
         entries = file.infolist()
         if _stated_count(stream, len(file.comment)) not in (None, len(entries) & 0xFFFF):
             raise BadZipFile(f"The table of contents of {archive} is damaged")
-        for entry in entries:
-            name = entry.filename
-            if name.endswith("/") and not entry.file_size:
+        for listed in entries:
+            name = listed.filename
+            if name.endswith("/") and not listed.file_size:
+                continue
+            entry = _followed(file, listed)
+            if entry is None:
+                warnings.warn(
+                    f"Left out {archive}/{name}: it is a link to no file in the archive",
+                    stacklevel=1,
+                )
                 continue
             if entry.file_size > MAX_SIZE:
                 raise BadZipFile(
@@ -37,6 +53,20 @@ def zip_members(stream: IO[bytes], archive: str) -> Iterator[tuple[str, IO[bytes
                 else:
                     content = spool(chunks_of(member), name)
             yield name, content
+
+
+def _followed(file: ZipFile, entry: ZipInfo) -> ZipInfo | None:
+    """Return the entry that has the content of `entry`. A symbolic link holds only a path."""
+    for _ in range(MAX_LINK_DEPTH):
+        if not stat.S_ISLNK((entry.external_attr >> 16) & 0xFFFF):
+            return entry
+        with file.open(entry) as link:
+            target = link.read(_MAX_PATH).decode("utf-8", "surrogateescape")
+        try:
+            entry = file.getinfo(link_target(entry.filename, target))
+        except KeyError:
+            break
+    return None
 
 
 def _stated_count(stream: IO[bytes], comment_size: int) -> int | None:
