@@ -164,3 +164,9 @@ def test_any_header_stays_text(file, width):
 def test_arguments_are_checked_at_the_call(file, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         file("").parse_csv_as_dict(**options)
+
+
+@pytest.mark.parametrize("header", ["a,b", '"a","b"'])
+def test_a_joined_files_header_is_no_row_behind_its_byte_order_mark(file, header):
+    with pytest.raises(ValueError, match="repeats the header"):
+        list(file(f"\ufeff{header}\n1,2\n" * 2).parse_csv_as_dict())

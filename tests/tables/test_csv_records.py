@@ -260,3 +260,17 @@ def test_each_row_arrives_once_from_workers(tmp_path):
     rows = FileLister(tmp_path).open_files().parse_csv_as_dict(into=Item)
     loader = DataLoader2(rows, batch_size=None, num_workers=2)
     assert sorted(row["item_id"] for row in loader) == list(range(6))
+
+
+@pytest.mark.usefixtures("any_chunk_size")
+def test_a_point_is_ambiguous_in_a_file_with_decimal_commas(file):
+    row = TypedDict("Row", {"sales": float} | {})
+    sales = file("sales;price\n1.234;3\n2.500;2,5\n")
+    with pytest.raises(ValidationError, match="ambiguous: pass decimal="):
+        list(sales.parse_csv_as_dict(into=row))
+    assert [each["sales"] for each in sales.parse_csv_as_dict(into=row, decimal=",")] == [
+        1234,
+        2500,
+    ]
+    plain = file("sales;price\n1.5;2,5\n1.234;3\n").parse_csv_as_dict(into=row)
+    assert [each["sales"] for each in plain] == [1.5, 1.234]

@@ -174,3 +174,24 @@ def test_errors(tmp_path, monkeypatch, files, message):
         Path(name).write_text(content)
     with pytest.raises(ValueError, match=message):
         infer(list(files))
+
+
+def test_members_with_like_names(tmp_path):
+    members = {"a.TXT": b"x", "a.key": b"k", "b.txt": b"y", "__MACOSX/b.png": b""}
+    with tarfile.open(path := tmp_path / "a.tar", "w") as tar:
+        for name, data in members.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(data)
+            tar.addfile(info, io.BytesIO(data))
+    samples = opened(path).load_from_tar().webdataset().decode(into=defined(infer([str(path)])))
+    assert [(each["txt"], each.get("key")) for each in samples] == [("x", b"k"), ("y", None)]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [(",a\n0,5\n", {"a": 5}), ("a;b\n1.234;2,5\n", {"a": "1.234", "b": 2.5})],
+    ids=["an unnamed index", "an ambiguous point"],
+)
+def test_csv_exports(tmp_path, content, expected):
+    (path := tmp_path / "a.csv").write_text(content)
+    assert list(opened(path).parse_csv_as_dict(into=defined(infer([str(path)])))) == [expected]

@@ -127,3 +127,8 @@ def test_element_types():
 def test_importing_the_package_loads_no_parser():
     code = "import sys, typedpipes; print(sorted({'msgspec', 'pyarrow'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_utf16_is_not_split_as_bytes(file):
+    with pytest.raises(ValueError, match="decode=True"):
+        lines(file("a\nb\n".encode("utf-16")), encoding="utf-16")

@@ -87,3 +87,14 @@ def test_a_missing_extra_is_an_error_at_the_call(file, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(ImportError, match="pip install"):
         file("").parse_parquet()
+
+
+def test_page_checksums_are_verified(file):
+    data = parquet({"a": ["hello"]}, compression="none", write_page_checksum=True)
+    with pytest.raises(OSError, match="CRC"):
+        list(file(data.replace(b"hello", b"jello")).parse_parquet())
+
+
+def test_no_columns_is_refused(file):
+    with pytest.raises(ValueError, match="`columns`"):
+        file(b"").parse_parquet(columns=[])

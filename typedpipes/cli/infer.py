@@ -1,6 +1,7 @@
 """Write the type of the records in data files."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
@@ -16,9 +17,10 @@ from typedpipes.formats.image_arrays import ImageDecoder
 from typedpipes.formats.image_files import is_image_extension
 from typedpipes.formats.locations import extension_of, redact
 from typedpipes.formats.routing import Decoder
-from typedpipes.formats.samples import KEY, group_samples
+from typedpipes.formats.samples import KEY
 from typedpipes.formats.storage import open_file
-from typedpipes.formats.tar import tar_members
+from typedpipes.iter.archives import TarArchiveLoader
+from typedpipes.iter.decoding import WebDataset
 from typedpipes.iter.lines import JsonLinesParser
 from typedpipes.iter.tables import ParquetParser
 
@@ -106,18 +108,22 @@ def _open(path: str) -> IO[bytes]:
 
 
 def _samples(path: str) -> Iterator[dict[str, Any]]:
-    decoder, archive = Decoder(basichandlers, _image_as_stored, audiohandler), redact(path)
-    with open_file(path, {}, {}) as stream:
-        for sample in group_samples(tar_members(stream, archive), "first_dot"):
-            record = {KEY: sample.pop(KEY)}
-            for member, data in sample.items():
-                name = member if member.startswith(("..", ".__")) else member[1:]
-                try:
-                    record[name] = decoder.decode_file(member, data)
-                except Exception as error:
-                    error.add_note(f"while decoding {archive}/{record[KEY]}{member}")
-                    raise
-            yield record
+    decoder = Decoder(basichandlers, _image_as_stored, audiohandler)
+    for sample in WebDataset(TarArchiveLoader([(path, open_file(path, {}, {}))])):
+        record = {KEY: sample.pop(KEY)}
+        spellings = Counter(map(str.lower, sample))
+        for member, data in sample.items():
+            name = member if member.startswith(("..", ".__")) else member[1:]
+            if (
+                spellings[member.lower()] == 1 and name.isalnum()
+            ):  # One field reads both `.JPG` and `.jpg`.
+                name = name.lower()
+            try:
+                record[name] = decoder.decode_file(member, data)
+            except Exception as error:
+                error.add_note(f"while decoding {record[KEY]}{member}")
+                raise
+        yield record
 
 
 def _image_as_stored(extension: str, data: bytes) -> object:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, TypedDict
 
 from typedpipes.formats.cells_dates import read_date, read_datetime
-from typedpipes.formats.cells_numbers import Numbers
+from typedpipes.formats.cells_numbers import Numbers, has_decimal_commas
 from typedpipes.formats.csv_header import DELIMITERS, SEARCHED_LINES, loosely
 from typedpipes.formats.csv_rows import Row, peek, row_reader
 from typedpipes.formats.text import Text
@@ -26,13 +26,14 @@ class Columns:
     def read(self, path: str, open_file: Callable[[], IO[bytes]]) -> Iterator[dict[str, Any]]:
         """Yield each row, with None for an empty cell. `type_of` knows what the text stands for."""
         with open_file() as stream:
-            names = _header(stream)
+            head, _ = peek(Text(stream, "utf-8", "strict").lines(0), SEARCHED_LINES)
+        names, doubts_points = _header(head), has_decimal_commas(head)
         if not names:
             return
         # The reader that `into=` uses, so that the inferred type meets the same cells.
         make_type: Any = TypedDict
         as_text = make_type("Row", dict.fromkeys(names, str))
-        readers = {name: _readers() for name in names}
+        readers = {name: _readers(doubts_points) for name in names}
         rows: CSVDictParser[dict[str, str]] = CSVDictParser([(path, open_file())], into=as_text)
         for row in rows:
             cells = {name: text.strip() or None for name, text in row.items()}
@@ -49,10 +50,10 @@ class Columns:
         return next(iter(self._candidates.get(name, ())), str)
 
 
-def _readers() -> dict[type, Callable[[str], object]]:
+def _readers(doubts_points: bool) -> dict[type, Callable[[str], object]]:
     return {
         int: _WHOLE.fullmatch,
-        float: Numbers().read_float,
+        float: Numbers(None, doubts_points).read_float,
         bool: lambda text: {"true": 1, "false": 0, "yes": 1, "no": 0}.get(text.lower()),
         datetime.date: read_date,
         datetime.datetime: read_datetime,
@@ -66,14 +67,18 @@ def _reads(read: Callable[[str], object], text: str) -> bool:
         return False
 
 
-def _header(stream: IO[bytes]) -> list[str]:
+def _header(lines: list[str]) -> list[str]:
     """The names in the first row that is as wide as most rows, and is more than a title."""
-    lines, _ = peek(Text(stream, "utf-8", "strict").lines(0), SEARCHED_LINES)
     rows = max((_usual_rows(lines, delimiter) for delimiter in DELIMITERS), key=_table_size)
-    header = next((row for row in rows if 2 * len(_names(row)) > len(row)), rows[0] if rows else [])
+    header = next(filter(_may_be_header, rows), rows[0] if rows else [])
     names = _names(header)
     are_distinct = len(set(map(loosely, names))) == len(names)
     return [name.strip() for name in names] if are_distinct else names
+
+
+def _may_be_header(row: Row) -> bool:
+    # pandas leaves its index column without a name.
+    return 2 * len(_names(row)) > len(row) or _names(row) == row[1:]
 
 
 def _usual_rows(lines: list[str], delimiter: str) -> list[Row]:

@@ -33,11 +33,13 @@ _COMMON_NULLS = frozenset(("na", "n/a", "#n/a", "nan", "null", "none", "nil", "-
 
 @dataclass(frozen=True)
 class Spelling:
-    """What the user has said about how values are written."""
+    """What is known about how values are written."""
 
     decimal: str | None = None
     date_format: str | None = None
     null_values: Collection[str] = ()
+    doubts_points: bool = False
+    """Whether the file has decimal commas, so that `1.234` may well be a thousand and more."""
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -64,7 +66,7 @@ class Cells:
         self.binds_sizes = any(array_spec(form.hint) for form in forms)
         self._is_constrained = any(form.metadata for form in forms)
         self._nulls = frozenset(("", *spelling.null_values) if self.allows_none else ())
-        numbers = Numbers(spelling.decimal)
+        numbers = Numbers(spelling.decimal, spelling.doubts_points)
         readers = [_readers(form, numbers, spelling) for form in forms]
         self._members = [
             (read, form.origin in _TEXT) for form, (read, _) in zip(forms, readers, strict=True)

@@ -23,6 +23,16 @@ _TO_ASCII = str.maketrans(
 )  # Typeset and full-width signs.
 _INTS = msgspec.json.Decoder(list[int])
 _FLOATS = msgspec.json.Decoder(list[float])
+_DECIMAL_COMMA = re.compile(r'(?:^|;)[ "]*[+-]?[\d.]+,(?:\d\d?|\d{4,})[ "]*(?:;|\r?$)')
+
+
+def has_decimal_commas(lines: Sequence[str]) -> bool:
+    """Tell whether `lines` have, between semicolons, a number that can only be a decimal one.
+
+    >>> has_decimal_commas(["1.234;2,5"]), has_decimal_commas(["1,234;2.5", "2,5"])
+    (True, False)
+    """
+    return any(_DECIMAL_COMMA.search(line) for line in lines if ";" in line)
 
 
 class Numbers:
@@ -36,7 +46,8 @@ class Numbers:
     (1234.5, 1.234)
     """
 
-    def __init__(self, decimal: str | None = None) -> None:
+    def __init__(self, decimal: str | None = None, doubts_points: bool = False) -> None:
+        self._doubts_points = doubts_points
         self._marks = decimal or ".,"
         self._seen = decimal
 
@@ -70,7 +81,7 @@ class Numbers:
         """As `read_ints`, for floats."""
         array = f"[{','.join(texts)}]"
         has_point = "." in array
-        if has_point and self._seen == ",":
+        if has_point and (self._seen == "," or (self._doubts_points and not self._seen)):
             return None
         try:
             numbers = _FLOATS.decode(array)
@@ -105,7 +116,7 @@ class Numbers:
             )
         if len(readings) == 1:
             [self._seen] = readings
-        elif point_is_usual and "." in text:
+        elif point_is_usual and not self._doubts_points and "." in text:
             self._seen = "."
         else:
             raise ValueError(

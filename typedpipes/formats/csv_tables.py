@@ -2,8 +2,8 @@
 
 import csv
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import chain
 from operator import iconcat, itemgetter
@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple
 
 from typedpipes.formats import csv_header
 from typedpipes.formats.cells import Cells, Spelling
+from typedpipes.formats.cells_numbers import has_decimal_commas
 from typedpipes.formats.csv_rows import Dialect, Row, peek, split_rows
 from typedpipes.formats.table_records import Schema, dict_maker
 from typedpipes.formats.text import Text
@@ -98,7 +99,9 @@ def read_records(
     stream: IO[Any], csv_format: CsvFormat, schema: Schema, spelling: Spelling
 ) -> Blocks[object]:
     """Yield the rows as validated records, wherever the header is and however it is separated."""
-    table = _find_table(stream, csv_format, schema.hints, schema.required)
+    text = Text(stream, csv_format.encoding, csv_format.errors)
+    head, lines = peek(text.lines(csv_format.skip_lines), csv_header.SEARCHED_LINES)
+    table = _find_table(text, head, lines, csv_format, schema)
     if not isinstance(table, _Table):
         yield from table
         return
@@ -111,6 +114,8 @@ def read_records(
         yield Fault(table.header_line, error)
         return
     width = len(table.header)
+    if has_decimal_commas(head):
+        spelling = replace(spelling, doubts_points=True)
     columns = [(i, Cells(schema, name, i, spelling)) for name, i in indices.items()]
     values_fit = not any(cells.binds_sizes for _, cells in columns)
     make_records = schema.record_maker(list(indices), values_fit)
@@ -131,15 +136,13 @@ def read_records(
 
 
 def _find_table(
-    stream: IO[Any], csv_format: CsvFormat, names: Collection[str], required: Collection[str]
+    text: Text, head: list[str], lines: Iterator[Block[str]], csv_format: CsvFormat, schema: Schema
 ) -> _Table | list[Fault]:
-    text = Text(stream, csv_format.encoding, csv_format.errors)
-    head, lines = peek(text.lines(csv_format.skip_lines), csv_header.SEARCHED_LINES)
     dialect = csv_format.dialect
     if not csv_format.gives_only_text:
         dialect = {**dialect, "quoting": csv.QUOTE_MINIMAL}  # Fields, not quotes, give the types.
     if csv_format.fieldnames is None:
-        lines_above, dialect = csv_header.find_header(head, names, required, dialect)
+        lines_above, dialect = csv_header.find_header(head, schema.hints, schema.required, dialect)
         lines = _from_line(lines, csv_format.skip_lines + lines_above + 1)
     else:
         csv_header.refuse_other_delimiter(head, dialect)
@@ -173,7 +176,12 @@ def _is_blank(row: Row) -> bool:
 
 def _repeats_header(rows: Sequence[Row], table: _Table) -> bool:
     # In a single column, the header's word may as well be a value.
-    return bool(table.header_line) and len(table.header) > 1 and table.header in rows
+    if not table.header_line or len(table.header) < 2:
+        return False
+    first, *others = table.header
+    # A joined file brings its byte-order mark along, which also keeps quotes from being parsed.
+    firsts = (first, f"\ufeff{first}", f'\ufeff"{first}"')
+    return others[-1] in map(itemgetter(-1), rows) and any([c, *others] in rows for c in firsts)
 
 
 def _all_fit(rows: Sequence[Row], table: _Table) -> bool:

@@ -36,7 +36,9 @@ def read_parquet(
     with ExitStack() as stack:
         if not is_seekable(stream):  # The index is at the end of the file.
             stream = stack.enter_context(spool(chunks_of(stream), "a Parquet file"))
-        file = import_parquet().ParquetFile(stream, pre_buffer=False, buffer_size=_READ_SIZE)
+        file = import_parquet().ParquetFile(
+            stream, pre_buffer=False, buffer_size=_READ_SIZE, page_checksum_verification=True
+        )
         names: list[str] = file.schema_arrow.names
         wanted = dict.fromkeys(schema.hints if schema else names if columns is None else columns)
         indices = find_columns(names, wanted, schema.required if schema else wanted)

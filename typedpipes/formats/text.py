@@ -107,6 +107,9 @@ def bad_byte(text: str, encoding: str) -> UnicodeDecodeError | None:
 def whole_lines(stream: IO[AnyStr]) -> Iterator[AnyStr]:
     """Yield the content of `stream` in pieces that end where a line ends."""
     while chunk := stream.read(_CHUNK):
+        if len(chunk) < _CHUNK and isinstance(stream, io.TextIOWrapper):  # Short only at the end.
+            yield chunk
+            return
         rest = stream.readline(MAX_LINE)
         if len(rest) == MAX_LINE:
             raise ValueError(
@@ -137,6 +140,8 @@ def read_lines(
 ) -> Blocks[Any]:
     """Yield the lines of `stream`: as bytes if it is binary and `decode` is false."""
     if not decode and not is_text(stream):
+        if b"\n".decode(encoding, "ignore") != "\n":
+            raise ValueError(f"Lines in {encoding} can't be split as bytes. Pass decode=True")
         return numbered(_split_lines(whole_lines(stream), b"\n", b"\r", strip_newline), skip_lines)
     text = Text(stream, encoding, errors)
     lines = _split_lines(text.chunks(), "\n", "\r", strip_newline)

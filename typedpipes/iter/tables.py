@@ -309,6 +309,8 @@ class ParquetParser(IterDataPipe[T_co]):
 
         if into is not None and columns is not None:
             raise ValueError("Pass `into` or `columns`: the fields of `into` are the columns")
+        if columns is not None and not len(columns):
+            raise ValueError("`columns` must name at least one column, or be None for all")
         import_parquet()
         self.source_datapipe = as_pipe(source_datapipe)
         self.on_error = error_policy(on_error)
