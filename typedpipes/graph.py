@@ -89,9 +89,14 @@ def replace_dp(
             continue
         for name, value in attributes_of(reader).items():
             object.__setattr__(reader, name, with_pipes_replaced(value, swap))
-        if origin := reader._origin:
+        if origin := reader._construction:
             origin.args = with_pipes_replaced(origin.args, swap)
             origin.kwargs = with_pipes_replaced(origin.kwargs, swap)
+    changed = {id(new_datapipe)}
+    for key, (pipe, sources) in graph_of(pipes[0]).items():
+        if any(id(source) in changed for source in sources):
+            changed.add(key)
+            pipe._forget()
     revise()
     return traverse_dps(new_datapipe if pipes[0] is old_datapipe else pipes[0])
 

@@ -8,7 +8,9 @@ import pickle
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from itertools import islice
+from pathlib import PurePath
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
@@ -16,7 +18,7 @@ import torch
 
 from typedpipes.core.chunk import DataChunk
 from typedpipes.core.levels import runtime_validation_enabled
-from typedpipes.core.node import attributes_of
+from typedpipes.core.node import attributes_of, sources_of, traits_of
 from typedpipes.core.pipes import IterDataPipe, MapDataPipe
 from typedpipes.core.planning import UnmarkedError
 from typedpipes.core.settings import Settings
@@ -127,17 +129,30 @@ class _Trial:
         _compare(list(self._pass(pipe)), list(self._pass(twin)), "the pickled copy")
 
     def check_shards(self) -> None:
-        whole = _tally(islice(self._loader(self._pipe()), self._limit + 1), self._limit)
+        # Shards rightly batch and draw differently, so the test may move above our ops that do.
+        faults = []
+        for steps in _comparable_points(self._pipe()):
+            if (fault := self._shard_fault(steps)) is None:
+                return
+            faults.append(fault)
+        raise _Broken(faults[-1])
+
+    def _shard_fault(self, steps: int) -> str | None:
+        def pipe() -> IterDataPipe[object]:
+            return _upstream(self._pipe())[steps]
+
+        whole = _tally(islice(self._loader(pipe()), self._limit + 1), self._limit)
         for workers in (2, 3):
             try:
-                batches = iter(self._loader(self._pipe(), workers))
+                batches = iter(self._loader(pipe(), workers))
             except UnmarkedError:
-                batches = iter(self._loader(ShardingFilter(self._pipe()), workers))
+                batches = iter(self._loader(ShardingFilter(pipe()), workers))
             if (shared := _tally(islice(batches, 4 * self._limit), 4 * self._limit)) != whole:
-                raise _Broken(
+                return (
                     f"{workers} workers lost {(whole - shared).total()} of {whole.total()} "
                     f"elements and added {(shared - whole).total()}"
                 )
+        return None
 
     def check_resume(self) -> None:
         whole = list(islice(self._loader(self._pipe()), self._limit))
@@ -153,6 +168,23 @@ class _Trial:
         list(islice(self._pass(pipe), 1))
         if (extra := len(os.listdir("/dev/fd")) - before) > 0:
             raise _Broken(f"{extra} file(s) stayed open after the iterator was dropped")
+
+
+def _upstream(pipe: Any) -> list[IterDataPipe[object]]:
+    """The pipe, and then the source of each built-in op in the chain that it ends with."""
+    chain = [pipe]
+    while pipe._built_in and len(sources := sources_of(pipe)) == 1 and sources[0]._is_iter_pipe:
+        chain.append(pipe := sources[0])
+    return chain
+
+
+def _comparable_points(pipe: IterDataPipe[object]) -> list[int]:
+    """How far up that chain to compare: at its end, or above an op that batches or draws."""
+    traits = list(map(traits_of, _upstream(pipe)[:-1]))
+    varies = [
+        each.splittable and (each.random or each.holds) and not each.forwards for each in traits
+    ]
+    return [0, *(steps for steps, differs in enumerate(varies, 1) if differs)]
 
 
 def _compare(expected: list[Hashable], found: list[Hashable], subject: str) -> None:
@@ -195,5 +227,5 @@ def _frozen(value: Any) -> Hashable:
         return plain
     with suppress(AttributeError):
         return kind, getattr(value, "size", None), value.tobytes()  # An image.
-    state = {name: each for name, each in attributes_of(value).items() if name[:1] != "_"}
+    state = {} if isinstance(value, Enum | PurePath) else attributes_of(value)
     return kind, _frozen(state) if state else repr(value).partition(" at 0x")[0]

@@ -108,6 +108,7 @@ def test_a_pipe_may_be_its_own_iterator_or_use_slots():
     class Slotted(Doubler):
         __slots__ = ("source",)
 
+    assert runtime_validation_enabled()(list)(Countdown()) == list(load(Countdown())) == [2, 1, 0]
     assert list(Countdown().map(str)) == ["2", "1", "0"]
     assert sorted(load(Slotted(Numbers(4).sharding_filter()), 2)) == [0, 2, 4, 6]
 
@@ -297,3 +298,30 @@ def test_torchs_loader_reads_both_kinds():
         [0, 1],
         [2],
     ]
+
+
+def test_common_names_and_mixins_do_not_collide_with_the_base_class():
+    class Table(MapDataPipe):
+        def __init__(self):
+            self._keys = self._origin = self._streams = ["a"]
+
+        def __getitem__(self, index):
+            return self._keys[index]
+
+        def __len__(self):
+            return 1
+
+    class Embedder(IterDataPipe, torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Identity()
+
+        def reset(self):
+            super().reset()
+
+        def __iter__(self):
+            yield self.layer(IterDataPipe.getstate_hook)
+
+    assert (list(Table().shuffle().set_seed(0)), list(Embedder())) == (["a"], [None])
+    with pytest.raises(AttributeError, match="to_iter_datapipe"):
+        Table().sharding_filter()

@@ -186,3 +186,18 @@ def test_a_wrong_environment_value_is_refused(monkeypatch):
     monkeypatch.setenv("TYPEDPIPES_VALIDATE", "yes please")
     with pytest.raises(ValueError, match="TYPEDPIPES_VALIDATE must be 0, 1 or unset"):
         list(BAD)
+
+
+def test_a_checked_argument_keeps_its_attributes_and_is_named():
+    assert Total(Numbers(3)).numbers.count == 3
+    with pytest.raises(ValidationError, match=r"numbers of Total"):
+        list(Total(IterableWrapper(["a"])))
+
+
+def test_a_parents_contract_is_about_the_parents_type():
+    class Texts(Checked):
+        def __iter__(self) -> Iterator[str]:
+            yield from map(str, super().__iter__())
+
+    assert list(Texts([1, "a"])) == ["1", "a"]
+    assert is_checked(Texts([None]))

@@ -2,6 +2,7 @@ import logging
 import pickle
 import queue
 import threading
+from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
 import pytest
@@ -279,3 +280,34 @@ def test_skipping_is_logged_with_sources_at_a_limited_rate(caplog):
 def test_a_debug_run_lets_a_skipping_stage_skip():
     with runtime_validation_enabled():
         assert list(IterableWrapper(["a", 1]).map(shout, on_error="skip")) == ["A"]
+
+
+def test_an_input_that_a_users_op_yields_later_keeps_its_source(rows):
+    class Late(Doubler):
+        def __iter__(self):
+            previous = {"n": 0}
+            for row in self.source:
+                yield previous
+                previous = row
+
+    assert error_of(Late(rows).map(takes_row)).details["source"].endswith("line 31")
+
+
+def test_a_frozen_exception_keeps_its_type():
+    @dataclass(frozen=True)
+    class Frozen(Exception):
+        code: int
+
+    def fail(code):
+        raise Frozen(code)
+
+    errors = []
+    list(Numbers(1).map(fail, on_error=errors.append))
+    assert errors == [Frozen(0)] and "map(fail" in errors[0].__notes__[0]
+
+
+def test_valid_but_unusual_pipelines_pass():
+    with runtime_validation_enabled():
+        assert len(list(IterableWrapper([torch.ones(2)]).collate())) == 1
+        lines = IterableWrapper([("f", b"a"), ("f", b"b")])
+        assert list(lines.lines_to_paragraphs(b"".join)) == [("f", b"ab")]

@@ -53,6 +53,11 @@ class Shower(Mapper):
         super().__init__(source, show)
 
 
+class Optionally(Holder[int]):
+    def __init__(self, source: IterDataPipe[int] | None) -> None:
+        self.source = source
+
+
 class Stringer:
     def __call__(self, number: int) -> str: ...
 
@@ -256,6 +261,11 @@ def test_check_types_names_both_stages_and_types():
         TEXTS.open_files("r").load_from_tar(),
         Apply(INTS, shout),
         Holder[str](INTS),
+        Optionally(TEXTS),
+        INTS.to_map_datapipe(shout),
+        INTS.max_token_bucketize(9, shout),
+        INTS.zip_with_map(SequenceWrapper("a"), abs, padded),
+        PAIRS.map_batches(floats, 2, input_col=1),
         SequenceWrapper(range(3)).map(shout),
     ],
 )

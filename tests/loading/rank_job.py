@@ -127,7 +127,10 @@ def refusals(rank):
     list(islice(uneven, 1))
     states = [uneven.state_dict()]
     dist.broadcast_object_list(states)
+    apart = load(pipe, ranks="uneven")
+    apart.set_epoch(rank)
     return {
+        "epochs": error_of(lambda: list(apart)),
         "no_policy": error_of(lambda: load(pipe)),
         "world_size": error_of(lambda: load(pipe, ranks="pad").load_state_dict(alone)),
         "other_rank": error_of(lambda: uneven.load_state_dict(states[0])),

@@ -12,6 +12,7 @@ from kit import Numbers, eventually, load, resources, run_python, same
 from torch.utils.data import (
     BatchSampler,
     DataLoader,
+    DistributedSampler,
     IterableDataset,
     SequentialSampler,
     TensorDataset,
@@ -258,3 +259,27 @@ def test_pin_memory(workers):
 def test_pin_memory_without_a_gpu_warns():
     with pytest.warns(UserWarning, match="pin_memory"):
         assert len(list(DataLoader2(TEN, pin_memory=True))) == 10
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_map_style_epoch_goes_on_after_a_caught_error(workers):
+    batches = iter(load(SequenceWrapper([1, 0, 2]).map(lambda n: 2 // n), workers))
+    assert next(batches) == 2
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert list(batches) == [1]
+
+
+def test_set_epoch_reaches_a_distributed_sampler_which_ranks_refuses():
+    sampler = DistributedSampler(range(40), num_replicas=2, rank=0)
+    loader = load(range(40), sampler=sampler)
+    loader.set_epoch(3)
+    assert (loader.sampler, sampler.epoch) == (sampler, 3)
+    with pytest.raises(ValueError, match="DistributedSampler"):
+        load(range(40), sampler=sampler, ranks="pad")
+
+
+def test_a_memory_layout_survives():
+    images = torch.rand(2, 3, 40, 50).contiguous(memory_format=torch.channels_last)
+    (found,) = load(IterableWrapper([images]), 1)
+    assert torch.equal(found, images) and found.stride() == images.stride()

@@ -94,6 +94,7 @@ def test_refusals(ranks):
     assert first["one_fails"].startswith("ZeroDivisionError")
     assert "rank 0 failed" in last["one_fails"]
     assert "num_workers" in first["workers"]
+    assert "different places" in first["epochs"]
 
 
 def test_a_process_group_limits_the_split(ranks):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from kit import Doubler, Numbers, load, run_script, same, write_tar
+from torch.utils.data import BatchSampler, ChainDataset, RandomSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from typedpipes import DataLoader2
@@ -22,6 +23,17 @@ class ShufflesItself(Numbers):
             yield from random.sample(range(start, start + self.count), self.count)
 
 
+class OwnShuffle(Doubler):
+    def __iter__(self):
+        for block in self.source.batch(2):
+            yield from random.sample(block, len(block))
+
+
+def jitter(n):
+    random.random()
+    return n
+
+
 def noisy(n, rng):
     return n + rng.random()
 
@@ -34,6 +46,12 @@ DATASETS = {
     "skipping": lambda: IterableWrapper(range(13)).map(lambda n: n // (n % 3), on_error="skip"),
     "user": lambda: Doubler(Numbers(11).shuffle().sharding_filter()),
     "global_random": lambda: ShufflesItself(5).sharding_filter(),
+    "sampling": lambda: (
+        IterableWrapper(range(30)).filter(lambda _: random.random() < 0.4).map(jitter)
+    ),
+    "own_shuffle": lambda: (
+        OwnShuffle(IterableWrapper(range(12)).sharding_filter()).prefetch().map(jitter)
+    ),
     "map_style": lambda: SequenceWrapper(range(11)).shuffle(),
     "list": lambda: list(range(11)),
 }
@@ -233,3 +251,25 @@ def test_torchdatas_stateful_loader(name, workers):
         resumed = fresh(position)
         resumed.load_state_dict(state)
         assert list(resumed) == [batch for batch, _ in steps[position:]]
+
+
+def test_an_iterable_dataset_that_shuffles_resumes():
+    def fresh():
+        halves = [IterableWrapper(range(start, start + 20)).shuffle() for start in (0, 20)]
+        return load(ChainDataset(halves))
+
+    stopped, resumed = fresh(), fresh()
+    first = list(islice(stopped, 25))
+    resumed.load_state_dict(stopped.state_dict())
+    assert sorted(first + list(resumed)) == list(range(40))
+
+
+def test_other_samplers_are_refused():
+    def by_batch(size):
+        return DataLoader2(range(8), batch_sampler=BatchSampler(range(8), size, False))
+
+    with pytest.raises(ValueError, match="different loader"):
+        by_batch(4).load_state_dict(by_batch(2).state_dict())
+    loader = DataLoader2(range(8), sampler=RandomSampler(range(8), generator=torch.Generator()))
+    with pytest.raises(ValueError, match="own `generator`"):
+        loader.load_state_dict(loader.state_dict())

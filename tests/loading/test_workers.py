@@ -1,9 +1,11 @@
 """Each element arrives once, under torch's loader and ours."""
 
 import copy
+import csv
 import random
 import re
-from itertools import islice
+import time
+from itertools import groupby, islice
 
 import numpy as np
 import pytest
@@ -13,7 +15,7 @@ from kit import Doubler, Numbers, failure_of, load, run_script, same, write_tar
 from torch.utils.data import ChainDataset, DataLoader, IterableDataset, get_worker_info
 
 from typedpipes import IterDataPipe
-from typedpipes.iter import FileLister, IterableWrapper
+from typedpipes.iter import FileLister, IterableWrapper, ShardingFilter
 
 TEN = IterableWrapper(range(10))
 
@@ -248,3 +250,90 @@ def test_lambdas_closures_and_a_scripts_classes_reach_fresh_processes(tmp_path, 
     """
     lines = run_script(tmp_path, script, method).splitlines()
     assert lines == [f"{list(range(110, 116))} True"] * 4
+
+
+def test_a_source_may_reuse_its_buffer_or_yield_lazy_groups(loader):
+    def refilled():
+        row = {}
+        for row["n"] in range(200):
+            yield row
+
+    rows = IterableWrapper(refilled).sharding_filter().map(lambda row: row["n"])
+    groups = IterableWrapper(lambda: groupby(range(200), lambda n: n // 3)).sharding_filter()
+    for pipe in (rows, groups.flatmap(lambda pair: pair[1])):
+        assert sorted(loader(pipe, 2)) == list(range(200))
+
+
+def slow_draw(element):
+    time.sleep(0.0002)
+    return draw_from_every_generator(element)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda p: p.sharding_filter().prefetch().map(slow_draw),
+        lambda p: p.sharding_filter().threadpool_map(slow_draw, max_workers=4, scheduled_tasks=8),
+        lambda p: p.threadpool_map(slow_draw, max_workers=4, scheduled_tasks=8).sharding_filter(),
+    ],
+)
+def test_threads_leave_a_split_sources_generators_alone(loader, build):
+    def blocks():
+        for start in range(0, 200, 10):
+            time.sleep(0.001)
+            yield from random.sample(range(start, start + 10), 10)
+
+    assert sorted(loader(build(IterableWrapper(blocks)), 2)) == list(range(200))
+
+
+def test_an_iterator_over_an_open_file_is_refused(loader, tmp_path):
+    (tmp_path / "rows").write_text("1\n2\n")
+    with open(tmp_path / "rows") as file:
+        for rows in (file, csv.reader(file), csv.DictReader(file), (int(line) for line in file)):
+            assert "open file" in str(
+                failure_of(loader(IterableWrapper(rows).sharding_filter(), 2))
+            )
+    assert sorted(loader(IterableWrapper(iter(range(4))).sharding_filter(), 2)) == [0, 1, 2, 3]
+
+
+def test_a_subclass_of_the_mark_still_splits(loader):
+    class Mark(ShardingFilter):
+        def __iter__(self):
+            yield from super().__iter__()
+
+    assert sorted(loader(Mark(TEN), 2)) == list(range(10))
+
+
+def test_persistent_workers_agree_on_the_epoch_after_a_break():
+    chained = ChainDataset([IterableWrapper(range(21)), IterableWrapper(range(21, 60)).shuffle()])
+    epochs = torchs(chained, 2, persistent_workers=True)
+    for stop in range(15, 21):
+        list(islice(epochs, stop))
+        assert sorted(epochs) == list(range(60))
+
+
+def test_a_scripts_functions_share_their_globals_in_a_fresh_process(tmp_path):
+    script = """
+        import threading
+        from kit import load
+        from typedpipes.iter import IterableWrapper
+
+        LOCK, CONNECTION = threading.Lock(), None
+
+        def connect(worker):
+            global CONNECTION
+            CONNECTION = 7
+
+        def query(n):
+            with LOCK:
+                return n + CONNECTION
+
+        def scaled(n):
+            return n * FACTOR
+
+        if __name__ == "__main__":
+            FACTOR = 10
+            pipe = IterableWrapper(range(2)).map(query).map(scaled).fork(2)[0]
+            print(list(load(pipe, 1, worker_init_fn=connect, multiprocessing_context="spawn")))
+    """
+    assert run_script(tmp_path, script) == "[70, 80]\n"

@@ -1,4 +1,6 @@
+import copy
 import io
+import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,6 +8,7 @@ import pytest
 from kit import Numbers, load
 
 from typedpipes.iter import Forker, IterableWrapper
+from typedpipes.map import SequenceWrapper
 
 
 def test_branches_share_one_pass_and_a_second_iter_starts_another():
@@ -116,3 +119,17 @@ def test_a_random_split_is_stable_across_epochs_and_workers():
 def test_a_random_split_draws_as_torchdata_did():
     train, valid = IterableWrapper(range(10)).random_split({"train": 0.5, "valid": 0.5}, seed=0)
     assert (list(train), list(valid)) == ([2, 3, 5, 7, 8], [0, 1, 4, 6, 9])
+
+
+@pytest.mark.parametrize("twin", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
+def test_branches_that_are_copied_together_stay_siblings(twin):
+    left, right = IterableWrapper(range(20)).map(lambda n: (n, -n)).shuffle().unzip(2)
+    left, right = twin((left, right.map(abs)))
+    assert all(a == b for a, b in left.zip(right))
+    assert list(left) == list(right)
+
+
+def test_a_split_of_a_shuffled_map_style_pipe_is_stable():
+    pipe = IterableWrapper(SequenceWrapper(range(30)).shuffle())
+    part = pipe.random_split({"a": 1, "b": 1}, 0, target="a")
+    assert list(part) == list(part) == list(load(part, 2))

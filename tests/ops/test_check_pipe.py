@@ -123,6 +123,9 @@ def test_every_built_in_op_is_among_those(folder, server):
 
 def test_a_users_op_and_an_endless_pipe():
     check_pipe(lambda: Doubler(Numbers(9)))
+    check_pipe(
+        lambda: Doubler(N.sharding_filter()).random_map(lambda n, r: r.random()).batch(5).collate()
+    )
     check_pipe(lambda: N.cycle(), skip=["shards"], limit=50)
     with pytest.raises(ValueError, match="`skip`"):
         check_pipe(lambda: N, skip=["typo"])

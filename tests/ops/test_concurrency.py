@@ -76,3 +76,19 @@ def test_workers_use_a_filled_cache_or_fill_their_own():
     assert sorted(own) == first and [n for n, _ in first] == list(range(8))
     filled = stamped.in_memory_cache()
     assert list(filled) == list(load(filled, 2))
+
+
+def test_a_break_does_not_wait_for_a_blocked_call():
+    release = threading.Event()
+    before = threading.active_count()
+    for _ in Numbers(2).threadpool_map(lambda n: n and release.wait(600)):
+        time.sleep(0.05)
+        break
+    assert threading.active_count() > before
+    release.set()
+    assert eventually(lambda: threading.active_count() == before)
+
+
+def test_under_a_loader_prefetch_has_its_thread_if_the_source_draws_nothing():
+    names = load(Numbers(40).map(lambda _: threading.current_thread().name).prefetch())
+    assert list(names)[-1] == "typedpipes-prefetch"

@@ -4,6 +4,7 @@ from kit import Doubler, Numbers, load, show
 from typedpipes import DataChunk, IterDataPipe
 from typedpipes.graph import apply_sharding, find_dps, list_dps, remove_dp, replace_dp, traverse_dps
 from typedpipes.iter import IterableWrapper, Mapper
+from typedpipes.map import SequenceWrapper
 
 
 class Holder(IterDataPipe):
@@ -87,3 +88,11 @@ def test_apply_sharding_needs_no_common_seed(make, workers):
 def test_the_length_follows_apply_sharding():
     for pipe in (IterableWrapper(range(10)).sharding_filter(), IterableWrapper(range(10))):
         assert len(apply_sharding(pipe.batch(2), 3, 2)) == 2
+
+
+def test_what_was_kept_of_a_replaced_source_is_forgotten():
+    source = SequenceWrapper([1, 2])
+    pipe = source.shuffle(seed=0).to_iter_datapipe().in_memory_cache().enumerate().to_map_datapipe()
+    assert sorted(pipe) == [1, 2]
+    replace_dp(traverse_dps(pipe), source, SequenceWrapper([7, 8, 9]))
+    assert sorted(pipe) == [7, 8, 9]

@@ -166,3 +166,31 @@ P = IterableWrapper(range(3))
 def test_a_bad_argument_fails_at_the_call_and_is_named(call, name):
     with pytest.raises((TypeError, ValueError), match=name):
         call()
+
+
+def test_a_dataset_is_read_up_to_its_length_and_no_error_ends_it():
+    class Rows(torch.utils.data.Dataset):
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return ["a", "", "c"][index][0]
+
+    with pytest.raises(IndexError):
+        list(IterableWrapper(Rows()))
+    assert len(list(IterableWrapper(torch.utils.data.Subset("abc", [0, 1])))) == 2
+
+
+def test_input_col_leaves_a_custom_mapping_alone():
+    class Row:
+        def __init__(self):
+            self.cells = {"n": 1}
+
+        def __getitem__(self, key):
+            return self.cells[key]
+
+        def __setitem__(self, key, value):
+            self.cells[key] = value
+
+    pipe = IterableWrapper([Row()]).map(lambda n: n + 1, input_col="n")
+    assert [row["n"] for row in pipe.cycle(2)] == [2, 2]

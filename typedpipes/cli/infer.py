@@ -15,10 +15,11 @@ from typedpipes.formats.compression import decompressed
 from typedpipes.formats.handlers import audiohandler, basichandlers
 from typedpipes.formats.image_arrays import ImageDecoder
 from typedpipes.formats.image_files import is_image_extension
-from typedpipes.formats.locations import extension_of, redact
+from typedpipes.formats.locations import extension_of
 from typedpipes.formats.routing import Decoder
 from typedpipes.formats.samples import KEY
 from typedpipes.formats.storage import open_file
+from typedpipes.hints.redaction import redact
 from typedpipes.iter.archives import TarArchiveLoader
 from typedpipes.iter.decoding import WebDataset
 from typedpipes.iter.lines import JsonLinesParser

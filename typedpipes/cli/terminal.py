@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Sized
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from time import monotonic
 
 from rich.console import Console
@@ -25,7 +25,6 @@ def progress(doing: str, pipe: Sized, limit: int | None) -> Iterator[Callable[[]
         MofNCompleteColumn(),
         console=Console(stderr=True),
         transient=True,
-        disable=not sys.stderr.isatty(),
     )
     count, shown_at = 0, 0.0
 
@@ -36,7 +35,7 @@ def progress(doing: str, pipe: Sized, limit: int | None) -> Iterator[Callable[[]
             shown_at = monotonic()
             bar.update(task, completed=count)
 
-    with bar, redirect_stdout(sys.stderr):
+    with bar if sys.stderr.isatty() else nullcontext(), redirect_stdout(sys.stderr):
         task = bar.add_task(doing, total=total)
         yield step
 

@@ -2,11 +2,12 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from typedpipes.core.declarations import declared_type
 from typedpipes.core.edges import check_argument
-from typedpipes.core.element_types import element_type_of, item_type
+from typedpipes.core.element_types import element_type_of, item_type, item_types_for
 from typedpipes.core.levels import Level, current_level
 from typedpipes.core.node import Node
 from typedpipes.core.origin import note_scope, user_frame
@@ -22,12 +23,8 @@ from typedpipes.hints import (
     format_hint,
     guarantees,
     issubtype,
-    origin_of,
     substitute,
-    type_arguments,
-    union_members,
     union_of,
-    unwrap,
     written_signature,
 )
 
@@ -46,15 +43,20 @@ def runtime_validation(method: F) -> F:
     typedpipes...ValidationError: Expected an instance as subtype of int...
     """
 
+    def promised_by(pipe: Node) -> Hint:
+        cls: Any = type(pipe)
+        owner = _overridden_in(cls, name, method)
+        return element_type_of(pipe) if owner is None else substitute(declared_type(owner), {})
+
     # A debug run checks every stage anyway, and knows more about each element.
     def __iter__(self: Node) -> object:
         if current_level() is Level.DECORATED:
-            return checked_elements(self, element_type_of(self), method(self))
+            return checked_elements(self, promised_by(self), method(self))
         return method(self)
 
     def __getitem__(self: Node, index: object) -> object:
         if current_level() is Level.DECORATED and not isinstance(index, slice):
-            return checked_item(self, element_type_of(self), index, method(self, index))
+            return checked_item(self, promised_by(self), index, method(self, index))
         return method(self, index)
 
     name = getattr(method, "__name__", repr(method))
@@ -65,6 +67,16 @@ def runtime_validation(method: F) -> F:
         )
     wrapper: Any = __iter__ if name == "__iter__" else __getitem__
     return cast(F, functools.wraps(method)(wrapper))
+
+
+@functools.lru_cache(maxsize=256)
+def _overridden_in(cls: Any, name: str, method: Any) -> type[Node] | None:
+    """The parent that defines `method`, if `cls` reaches it only through `super()`."""
+    written = inspect.unwrap(method)
+    if inspect.unwrap(getattr(cls, name)) is written:
+        return None
+    parents = (base for base in cls.__mro__ if issubclass(base, Node) and name in vars(base))
+    return next((base for base in parents if inspect.unwrap(vars(base)[name]) is written), None)
 
 
 def argument_validation(fn: F) -> F:
@@ -118,8 +130,7 @@ def _admitted(callee: str, name: str, hint: Hint, value: Any) -> object:
             return type(value)(_admitted(callee, name, item_type(hint), pipe) for pipe in value)
         return value
     given = element_type_of(value)
-    options = [each for each in union_members(hint) if _is_kind_of(value, each)]
-    wanted = [item_type(each) for each in options if issubtype(given, item_type(each))]
+    wanted = [each for each in item_types_for(value, hint) if issubtype(given, each)]
     if not wanted:
         raise TypeError(
             f"Expected type of argument {name!r} of {callee} as a subtype of {format_hint(hint)}, "
@@ -128,14 +139,5 @@ def _admitted(callee: str, name: str, hint: Hint, value: Any) -> object:
     element = union_of(wanted)
     if guarantees(given, element) or guarantees(Any, substitute(element, {})):
         return value
-    checker: Any = CheckedArgument if value._streams else CheckedMapArgument
-    return checker(value, element)
-
-
-def _is_kind_of(pipe: Node, hint: Hint) -> bool:
-    """Whether the pipe fits the hint, leaving the element type aside."""
-    bare = unwrap(hint)[0]
-    cls = origin_of(bare) or bare
-    if bare is not Any and isinstance(cls, type) and type_arguments(bare, Iterable) is not None:
-        return isinstance(pipe, cls)
-    return issubtype(type(pipe), hint)
+    checker: Any = CheckedArgument if value._is_iter_pipe else CheckedMapArgument
+    return checker(value, element, f"{name} of {callee}")

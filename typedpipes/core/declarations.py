@@ -42,7 +42,7 @@ def declared_type(cls: type[Node]) -> Hint:
 
 
 def _read(cls: type[Node], frame: FrameType | None, *, strict: bool) -> Hint:
-    if "_streams" in vars(cls):  # One of the two base classes.
+    if "_is_iter_pipe" in vars(cls):  # One of the two base classes.
         return vars(cls)["__parameters__"][0]
     scope: dict[str, object] = {cls.__name__: cls}
     methods = {name: vars(cls)[name] for name in _METHODS if callable(vars(cls).get(name))}
@@ -65,9 +65,9 @@ def _read(cls: type[Node], frame: FrameType | None, *, strict: bool) -> Hint:
                 f"{format_hint(element)}; a subclass may only narrow it"
             )
 
-    method = "__iter__" if cls._streams else "__getitem__"
+    method = "__iter__" if cls._is_iter_pipe else "__getitem__"
     made = returns(method)
-    if cls._streams:
+    if cls._is_iter_pipe:
         made = returns("__next__") if _is_own_iterator(cls, made) else _yielded(cls, made)
     if not issubtype(made, element):
         raise TypeError(
@@ -90,7 +90,11 @@ def _from_bases(
     inherited: list[Hint] = []
     for base in vars(cls).get("__orig_bases__", cls.__bases__):
         parent = origin_of(base) or base
-        if isinstance(parent, type) and issubclass(parent, Node) and hasattr(parent, "_streams"):
+        if (
+            isinstance(parent, type)
+            and issubclass(parent, Node)
+            and hasattr(parent, "_is_iter_pipe")
+        ):
             arguments = [resolve(each, cls, scope, strict=strict) for each in get_args(base)]
             bindings = dict(zip(getattr(parent, "__parameters__", ()), arguments, strict=False))
             if strict and parent in _waiting:

@@ -4,8 +4,14 @@ import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, get_args
 
-from typedpipes.core.element_types import element_type_of, item_type, revision, solved_types
-from typedpipes.core.node import WHOLE_ELEMENT, Node, graph_of, is_ours
+from typedpipes.core.element_types import (
+    element_type_of,
+    item_type,
+    item_types_for,
+    revision,
+    solved_types,
+)
+from typedpipes.core.node import WHOLE_ELEMENT, Node, graph_of, is_ours, local_facts
 from typedpipes.core.origin import Summary, arguments_of, constructor_of, stage_text
 from typedpipes.hints import (
     Hint,
@@ -76,18 +82,21 @@ def check_edges(root: Node) -> None:
 
 def check_edges_once(root: Node) -> None:
     """As `check_edges`, unless that passed and no graph has changed since."""
-    local = root._origin.local if root._origin else {}
+    local = local_facts(root)
     if local.get("checked") != revision():
         check_edges(root)
         local["checked"] = revision()
 
 
 def check_constructor(cls: type, arguments: Iterable[tuple[inspect.Parameter, object]]) -> None:
-    """Check the arguments against their hints. Pipes are left to the check of their edges."""
+    """Check the arguments against their hints. A pipe's elements are left to its edge."""
     hints = annotations_of(constructor_of(cls)[1])
     for parameter, value in arguments:
-        if parameter.name in hints and not isinstance(value, Node | Summary):
-            check_argument(cls.__name__, parameter.name, value, hints[parameter.name])
+        hint = hints.get(parameter.name, Any)
+        if not (
+            isinstance(value, Summary) or (isinstance(value, Node) and item_types_for(value, hint))
+        ):
+            check_argument(cls.__name__, parameter.name, value, hint)
 
 
 def check_argument(callee: str, name: str, value: object, hint: Hint) -> None:

@@ -10,9 +10,14 @@ from typedpipes.hints import (
     Hint,
     annotations_of,
     guarantees,
+    issubtype,
+    origin_of,
     solve,
     substitute,
     type_arguments,
+    union_members,
+    union_of,
+    unwrap,
 )
 
 _revision = 0
@@ -39,6 +44,19 @@ def item_type(container: Hint) -> Hint:
     return (type_arguments(container, Iterable) or (Any,))[0]
 
 
+def item_types_for(pipe: Node, hint: Hint) -> list[Hint]:
+    """What each member of `hint` that admits this kind of pipe asks of its elements."""
+
+    def admits(member: Hint) -> bool:
+        bare = unwrap(member)[0]
+        cls = origin_of(bare) or bare
+        if bare is not Any and isinstance(cls, type) and type_arguments(bare, Iterable) is not None:
+            return cls in type(pipe).__mro__ or issubtype(type(pipe), cls)
+        return issubtype(type(pipe), member)
+
+    return [item_type(member) for member in union_members(hint) if admits(member)]
+
+
 def solved_types(pipe: Node) -> Solved:
     """Solve the pipe's types, after those above it, so that no recursion is needed."""
     if (known := _cached(pipe)) is not None:
@@ -56,13 +74,13 @@ def solved_types(pipe: Node) -> Solved:
 
 
 def _cached(pipe: Node) -> Solved | None:
-    solved = pipe._origin and pipe._origin.solved
+    solved = pipe._construction and pipe._construction.solved
     return solved if solved and solved.revision in (None, _revision) else None
 
 
 def _keep(pipe: Node, solved: Solved | None) -> None:
-    if pipe._origin:
-        pipe._origin.solved = solved
+    if pipe._construction:
+        pipe._construction.solved = solved
 
 
 def _solve(pipe: Node) -> Solved:
@@ -85,7 +103,7 @@ def _solve(pipe: Node) -> Solved:
     if built_in:  # The op knows best, unless a subclass or a subscript says more.
         own = pipe._element_type()
         if own is NotImplemented:
-            is_pipe = issubclass(owner, Node) and hasattr(owner, "_streams")
+            is_pipe = issubclass(owner, Node) and hasattr(owner, "_is_iter_pipe")
             own = substitute(declared_type(owner), solution.given) if is_pipe else Any
         if guarantees(own, substitute(declared_type(cls), chosen)):
             element = own
@@ -97,7 +115,7 @@ def _solve(pipe: Node) -> Solved:
             pairs[:1] = [(pairs[0][0], source) for source in sources_of(pipe)[:1]]
         wanted = {**known, **solution.wanted}
         needs = [
-            Need(value, substitute(item_type(hint), wanted))
+            Need(value, substitute(union_of(item_types_for(value, hint) or [Any]), wanted))
             for hint, value in pairs
             if isinstance(value, Node)
         ]

@@ -24,7 +24,7 @@ def stage_name(pipe: Node) -> str:
 
 def _split_places(root: Node) -> tuple[set[int], str | None]:
     """The ids of the pipes whose output workers divide, or else why they can't."""
-    if not root._streams:
+    if not root._is_iter_pipe:
         return set(), "A loader divides the indices among its workers."
     try:
         stack = [planned(root, Settings(seed=0, workers=Shard(0, 2), ranks=WHOLE, private=True))]

@@ -19,6 +19,15 @@ _BURST = 20
 _SECONDS_APART = 10
 
 
+def as_failure(error: Exception) -> Exception:
+    """The error itself, unless a loop would take it for the end of the data."""
+    if not isinstance(error, StopIteration):
+        return error
+    failure = RuntimeError("A function raised StopIteration, which would end the epoch early")
+    failure.__cause__ = error
+    return failure
+
+
 def located(
     error: Exception,
     pipe: Node,
@@ -31,10 +40,7 @@ def located(
 
     The same facts are left on it as `typedpipes_facts`, for `on_error` functions and reports.
     """
-    if isinstance(error, StopIteration):
-        leak = error
-        error = RuntimeError("A function raised StopIteration, which would end the epoch early")
-        error.__cause__ = leak
+    error = as_failure(error)
     facts = {"stage": stage_text(pipe)}
     if reader is not None:
         facts["next"] = stage_text(reader)
@@ -52,7 +58,8 @@ def located(
         error.stage = label_of(pipe)
         error.details.update(rows)
     else:
-        error.add_note(format_rows(rows))
+        # Not `add_note`, which a frozen dataclass refuses.
+        vars(error).setdefault("__notes__", []).append(format_rows(rows))
     vars(error).setdefault("typedpipes_facts", facts)
     return error
 

@@ -1,25 +1,30 @@
 """Giving user code its own copy of the global `random`, numpy and torch generators.
 
-Shards can divide a stream only if each of them sees the same one, whatever the code below the
-split or the training loop draws in the meantime.
+Shards can divide a stream only if each of them sees the same one, and a stream can be resumed only
+if it comes again, whatever the code below it or the training loop draws in the meantime.
 """
 
 import random
 from collections.abc import Callable, Iterator
-from itertools import islice
-from time import perf_counter
+from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from typedpipes.formats.streams import holds_stream
-
 T = TypeVar("T")
 
-# A swap costs about as much as a hundred cheap elements, so those are read a block at a time.
-_QUICK = 50e-6
-_BLOCK = 64
+#: How many elements code gets to show that it draws. A swap for each would cost about 20 µs.
+_TRIAL = 16
+
+
+@dataclass(slots=True)
+class GeneratorUse:
+    """The generators belong to the process, so a run may swap them or have threads, not both."""
+
+    swappers: int = 0
+    has_threads: bool = False
 
 
 class PrivateGenerators:
@@ -44,40 +49,42 @@ class PrivateGenerators:
         numpy = self._numpy.state["state"]
         return self._python, numpy["pos"], numpy["key"].tobytes(), self._torch.numpy().tobytes()
 
+    def reading(self, elements: Iterator[T]) -> Iterator[T]:
+        """Read each element under these generators. Never ahead: a source may reuse a buffer."""
+        while True:
+            with self:
+                found = list(islice(elements, 1))
+            if not found:
+                return
+            yield found.pop()
 
-def isolated(start: Callable[[], Iterator[T]], seed: int, *, read_ahead: bool) -> Iterator[T]:
+
+def isolated(start: Callable[[], Iterator[T]], seed: int) -> Iterator[T]:
     """Run the iterator that `start` makes under private generators."""
-    generators = PrivateGenerators(seed)
-    with generators:
-        elements = start()
-    yield from _read_under(generators, elements, _BLOCK if read_ahead else 1)
+    return PrivateGenerators(seed).reading(_started_lazily(start))
 
 
-def isolated_if_random(start: Callable[[], Iterator[T]], seed: int) -> Iterator[Iterator[T]]:
-    """As `isolated`, in parts, but only for as long as the first element if it drew nothing."""
-    generators = PrivateGenerators(seed)
-    unused = generators.snapshot()
-    with generators:
-        elements = start()
-        first = list(islice(elements, 1))
-    if first:
-        yield iter(first)
-        yield elements if generators.snapshot() == unused else _read_under(generators, elements, 1)
+def isolated_if_random(
+    start: Callable[[], Iterator[T]], seed: int, use: GeneratorUse
+) -> Iterator[T]:
+    """As `isolated`, but only for the first few elements if nothing is drawn for those."""
+
+    def parts() -> Iterator[Iterator[T]]:
+        elements = _started_lazily(start)
+        if not use.has_threads:
+            generators = PrivateGenerators(seed)
+            unused, private = generators.snapshot(), generators.reading(elements)
+            use.swappers += 1
+            try:
+                yield islice(private, _TRIAL)
+                if generators.snapshot() != unused:
+                    yield private
+            finally:
+                use.swappers -= 1
+        yield elements
+
+    return chain.from_iterable(parts())
 
 
-def _read_under(generators: PrivateGenerators, elements: Iterator[T], most: int) -> Iterator[T]:
-    while True:
-        block: list[T] = []
-        try:
-            with generators:
-                began = perf_counter()
-                block += islice(elements, 1)
-                # A source may close a stream as soon as it is asked for the next one.
-                if block and perf_counter() - began < _QUICK and not holds_stream(block[0]):
-                    block += islice(elements, most - 1)
-        except Exception:
-            yield from block
-            raise
-        if not block:
-            return
-        yield from block
+def _started_lazily(start: Callable[[], Iterator[T]]) -> Iterator[T]:
+    return chain.from_iterable(each() for each in [start])

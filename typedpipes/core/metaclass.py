@@ -33,12 +33,12 @@ class PipeMeta(ABCMeta):
         if splits_itself is not None:
             namespace["splits_itself"] = splits_itself
         cls: Any = super().__new__(mcs, name, bases, namespace, **kwargs)
-        if "_streams" in namespace or not hasattr(cls, "_streams"):
+        if "_is_iter_pipe" in namespace or not hasattr(cls, "_is_iter_pipe"):
             return cls
         cls._built_in = runs_our_loop(cls)
         if not is_ours(cls):  # Ours are checked on first use, which keeps the import quick.
             check_definition(cls, user_frame())
-        if cls._streams:
+        if cls._is_iter_pipe:
             _intercept(cls, "__iter__", _joining_the_run)
             _intercept(cls, "__len__", _measuring_the_share)
         else:
@@ -61,8 +61,8 @@ def _construct(cls: Any, args: tuple[object, ...], kwargs: dict[str, object]) ->
     origin = record_call(args, kwargs)
     made = type.__call__(cls, *args, **kwargs)
     for pipe in made if isinstance(made, list) else [made]:
-        if isinstance(pipe, Node) and pipe._origin is None:
-            vars(pipe)["_origin"] = origin
+        if isinstance(pipe, Node) and pipe._construction is None:
+            vars(pipe)["_construction"] = origin
             origin = Origin(origin.args, origin.kwargs, origin.file, origin.line)
     return made
 

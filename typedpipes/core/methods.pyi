@@ -33,6 +33,7 @@ E = TypeVar("E")
 Fill = TypeVar("Fill")
 K = TypeVar("K")
 K_2 = TypeVar("K_2", bound=Hashable)
+Line = TypeVar("Line")
 Other = TypeVar("Other")
 R = TypeVar("R")
 T = TypeVar("T")
@@ -388,16 +389,19 @@ class IterMethods:
         before they start.
         """
 
-    def lines_to_paragraphs(
-        self: IterDataPipe[tuple[str, str]],
-        joiner: Callable[[list[str]], str] = ...,
-    ) -> IterDataPipe[tuple[str, str]]:
+    @overload
+    def lines_to_paragraphs(self: IterDataPipe[tuple[str, str]]) -> IterDataPipe[tuple[str, str]]:
         """Join the `(path, line)` pairs between empty lines into `(path, paragraph)` pairs.
 
         >>> lines = IterableWrapper([("f", "a"), ("f", "b"), ("f", ""), ("f", "c")])
         >>> list(lines.lines_to_paragraphs())
         [('f', 'a\\nb'), ('f', 'c')]
         """
+    @overload
+    def lines_to_paragraphs(
+        self: IterDataPipe[tuple[str, Line]],
+        joiner: Callable[[list[Line]], T],
+    ) -> IterDataPipe[tuple[str, T]]: ...
 
     def list_files(
         self: IterDataPipe[Location],
@@ -870,8 +874,8 @@ class IterMethods:
         >>> list(IterableWrapper(range(3)).prefetch(2))
         [0, 1, 2]
 
-        Between a foreign source and the place where it is split, it reads in step instead, because
-        the source must not share the global random generators with another thread.
+        While a loader gives code in this pipeline its own global random generators, it reads in step
+        instead, since a thread would share them.
         """
 
     def random_map(
@@ -1476,7 +1480,7 @@ class MapMethods:
         (['a', 'b', 'c'], True)
 
         With no `seed`, each iteration and each epoch of a `DataLoader2` or of new workers has its own
-        order, and plain indexing has one that is drawn on first use.
+        order. Other indexing has one order, which is drawn now and is the same on all ranks.
         """
 
     def to_iter_datapipe(

@@ -34,11 +34,11 @@ class Node:
     """A pipe, as the machinery sees it. Built-in ops override the hooks."""
 
     #: True for an `IterDataPipe`, False for a `MapDataPipe`.
-    _streams: ClassVar[bool]
+    _is_iter_pipe: ClassVar[bool]
     #: What `runs_our_loop` says of the class.
     _built_in: ClassVar[bool] = False
     #: The call that made it.
-    _origin: Origin | None = None
+    _construction: Origin | None = None
     #: The type given to `reinforce_type`, boxed because None is a type.
     _reinforced: tuple[Hint] | None = None
     #: Outside `DataLoader2`: a rank's share to take, or whether to ask the process group for it.
@@ -62,7 +62,10 @@ class Node:
         """Whether it takes the user's word that some of its inputs have a narrower type."""
         return False
 
-    def _searched(self) -> Iterable[object]:
+    def _forget(self) -> None:
+        """Drop what it has kept of its sources, because one of them was replaced."""
+
+    def _source_holders(self) -> Iterable[object]:
         """The attributes that may hold its sources."""
         return attributes_of(self).values()
 
@@ -81,7 +84,12 @@ def attributes_of(holder: object) -> dict[str, object]:
 
 def is_ours(definition: object) -> bool:
     """Whether a class or function belongs to this package."""
-    return definition.__module__.partition(".")[0] == "typedpipes"
+    return str(getattr(definition, "__module__", "")).partition(".")[0] == "typedpipes"
+
+
+def local_facts(pipe: Node) -> dict[str, int]:
+    """What this process has noted about the pipe."""
+    return pipe._construction.local if pipe._construction else {}
 
 
 def as_written(pipe: Node, name: str) -> Any:
@@ -92,16 +100,17 @@ def as_written(pipe: Node, name: str) -> Any:
 
 def runs_our_loop(cls: type[Any]) -> bool:
     """Whether the class's traits hold, and a copy of an instance is harmless."""
-    loop = cls.__iter__ if cls._streams else cls.__getitem__
-    return is_ours(loop) and (
-        is_ours(cls) or not any(hasattr(cls, name) for name in ("__del__", "reset"))
-    )
+    loop = cls.__iter__ if cls._is_iter_pipe else cls.__getitem__
+    has_hooks = hasattr(cls, "__del__") or not is_ours(getattr(cls, "reset", loop))
+    return is_ours(loop) and not has_hooks
 
 
 def traits_of(pipe: Node) -> Traits:
     """The promises that hold for this instance."""
     if not pipe._built_in:
-        return USER_WRITTEN
+        # A subclass of our mark still leaves it to the stage to take the share.
+        is_our_mark = is_ours(getattr(type(pipe), "apply_sharding", None))
+        return replace(USER_WRITTEN, marks_split=True) if is_our_mark else USER_WRITTEN
     traits = pipe._traits
     if traits.one_to_one and vars(pipe).get("on_error", "raise") != "raise":
         return replace(traits, one_to_one=False)
@@ -137,7 +146,7 @@ def sources_of(pipe: Node) -> list[Node]:
     """The pipes that `pipe` reads, each once, in the order of its attributes."""
     found = {
         id(source): source
-        for value in pipe._searched()
+        for value in pipe._source_holders()
         if isinstance(value, (Node, list, tuple, dict))
         for source in pipes_in(value)
     }

@@ -12,7 +12,6 @@ from types import FrameType
 from typing import Any
 
 from typedpipes.core.node import Need, Node, is_ours, pipes_in
-from typedpipes.formats.locations import redact
 from typedpipes.hints import (
     Hint,
     format_hint,
@@ -22,6 +21,7 @@ from typedpipes.hints import (
     type_of,
     written_signature,
 )
+from typedpipes.hints.redaction import redact
 
 #: The method name of each registered op.
 method_names: dict[object, str] = {}
@@ -140,9 +140,9 @@ def _constructor_of(cls: type) -> tuple[type, Any, inspect.Signature]:
 
 def arguments_of(pipe: Node) -> list[tuple[inspect.Parameter, object]]:
     """Each argument that the pipe was given, with its parameter."""
-    if pipe._origin is None:
+    if pipe._construction is None:
         return []
-    return bind(constructor_of(type(pipe))[2], pipe._origin.args, pipe._origin.kwargs)
+    return bind(constructor_of(type(pipe))[2], pipe._construction.args, pipe._construction.kwargs)
 
 
 def bind(
@@ -195,7 +195,7 @@ def name_of(pipe: Node) -> str:
 
 def label_of(pipe: Node) -> str:
     """The stage as its user wrote it: `decode(into=Sample)`."""
-    keywords = pipe._origin.kwargs if pipe._origin else {}
+    keywords = pipe._construction.kwargs if pipe._construction else {}
     shown = []
     for parameter, value in arguments_of(pipe):
         if parameter.kind is parameter.VAR_KEYWORD or next(pipes_in(value), None) is not None:
@@ -209,7 +209,7 @@ def label_of(pipe: Node) -> str:
 
 def site_of(pipe: Node) -> str:
     """The line of user code that added the stage: `train.py:21`."""
-    origin = pipe._origin
+    origin = pipe._construction
     return f"{os.path.basename(origin.file)}:{origin.line}" if origin else "an unknown line"
 
 

@@ -124,6 +124,6 @@ class Pass:
 
 def running(op: Node) -> Pass:
     """The pass that is iterating `op`, for use inside its `__iter__`."""
-    run: Pass | None = vars(op).get("_pass") or current_pass.get()
+    run: Pass | None = vars(op).get("_bound_pass") or current_pass.get()
     assert run is not None, "only `__iter__` has a pass"
     return run

@@ -3,38 +3,53 @@
 import io
 import pickle
 import sys
+from contextvars import ContextVar
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import ForkingPickler
+from types import FunctionType
 from typing import Any
 
 from typedpipes.core.element_types import solved_types
 from typedpipes.core.levels import Level, chosen_level, current_level
-from typedpipes.core.node import Node, graph_of
+from typedpipes.core.node import Node, graph_of, traits_of
 from typedpipes.core.process import inherit_rank, process_rank
 from typedpipes.core.settings import Shard
 
+#: What the pickle that is being loaded left to the one around it.
+_outside: ContextVar[list[object]] = ContextVar("outside")
 
-def dumps(value: object, pipe: object = None) -> bytes:
-    """Pickle `value`, which holds `pipe`, for `loads`."""
+
+def dumps(value: object, pipe: object) -> tuple[bytes, list[object]]:
+    """The arguments with which `loads` rebuilds `value`, which holds `pipe`.
+
+    What the branches of a fork share is left to the caller's pickler, so that branches which are
+    pickled side by side stay siblings.
+    """
     import cloudpickle
 
     spawning = get_spawning_popen() is not None
     # Shared tensors, queues and sockets can be handed over only while a process starts.
     handovers = ForkingPickler._extra_reducers if spawning else {}  # type: ignore[attr-defined]
+    pipes: list[Node] = []
+    shared: dict[int, object] = {}
+    if isinstance(pipe, Node):
+        solved_types(pipe)
+        # With the sources pickled first, no pipe's state reaches deeper than one stage.
+        pipes = [each for each, _ in graph_of(pipe, stop_at=_shared_by).values()]
+        shared = {id(part): part for each in pipes for part in _shared_by(each)}
+    numbers = {key: number for number, key in enumerate(shared)}
 
     def reducer(obj: Any) -> Any:
+        if id(obj) in numbers:
+            return _from_outside, (numbers[id(obj)],)
         if isinstance(obj, Node) and type(obj).__reduce__ is object.__reduce__:
-            return _blank, (type(obj),), obj.__getstate__()
+            return object.__new__, (type(obj),), obj.__getstate__()
         if type(obj) in handovers and not callable(obj):
             return handovers[type(obj)](obj)
-        if isinstance(obj, type) and obj.__module__ == "__main__" and _is_global(obj):
-            return _class_in_main, (obj.__name__, _by_value(obj))
+        if isinstance(obj, type | FunctionType) and _is_global_of_script(obj):
+            return _in_script, (obj.__name__, _by_value(obj) if spawning else None)
         return cloudpickle.Pickler.reducer_override(pickler, obj)
 
-    # With the sources pickled first, no pipe's state reaches deeper than one stage.
-    pipes = [each for each, _ in graph_of(pipe).values()] if isinstance(pipe, Node) else []
-    for each in pipes:
-        solved_types(each)
     inherited = (current_level(), process_rank()) if spawning else None
     stream = io.BytesIO()
     kind = type("Pickler", (cloudpickle.Pickler,), {"reducer_override": staticmethod(reducer)})
@@ -43,13 +58,17 @@ def dumps(value: object, pipe: object = None) -> bytes:
         pickler.dump((inherited, pipes, value))
     finally:
         pickler.clear_memo()
-    return stream.getvalue()
+    return stream.getvalue(), list(shared.values())
 
 
-def loads(data: bytes) -> Any:
+def loads(data: bytes, shared: list[object]) -> Any:
     """Unpickle what `dumps` made. A spawned worker takes over its parent's level and rank."""
     inherited: tuple[Level, Shard] | None
-    inherited, _, value = pickle.loads(data)
+    token = _outside.set(shared)
+    try:
+        inherited, _, value = pickle.loads(data)
+    finally:
+        _outside.reset(token)
     if inherited:
         chosen_level.set(inherited[0])
         current_level()
@@ -57,29 +76,40 @@ def loads(data: bytes) -> Any:
     return value
 
 
-def _blank(cls: type[Node]) -> Node:
-    return object.__new__(cls)
+def _shared_by(pipe: Any) -> list[object]:
+    siblings = traits_of(pipe).siblings
+    return [] if siblings is None else [siblings, pipe.datapipe]
 
 
-def _is_global(cls: type) -> bool:
-    return getattr(sys.modules["__main__"], cls.__name__, None) is cls
+def _from_outside(number: int) -> object:
+    return _outside.get()[number]
 
 
-def _by_value(cls: type) -> bytes | None:
+def _is_global_of_script(definition: Any) -> bool:
+    in_script = getattr(sys.modules["__main__"], definition.__name__, None)
+    return in_script is definition and definition.__module__ in ("__main__", "__mp_main__")
+
+
+def _by_value(definition: object) -> bytes | None:
     import cloudpickle
 
     try:
-        return cloudpickle.dumps(cls)
+        return cloudpickle.dumps(definition)
     except (pickle.PicklingError, TypeError, RuntimeError):  # The name may still be enough.
         return None
 
 
-def _class_in_main(name: str, by_value: bytes | None) -> Any:
-    """A class of the user's script, which stays one class so that its instances can travel back.
+def _in_script(name: str, by_value: bytes | None) -> Any:
+    """A class or function of the user's script, which a spawned worker has imported again.
 
-    A spawned worker has it already, unless it was defined in a notebook or under the main guard.
+    Using that one keeps a class the same class, and lets functions share their globals. The copy
+    supplies what was defined in a notebook or under the main guard.
     """
-    main = sys.modules["__main__"]
-    if not hasattr(main, name) and by_value is not None:
-        setattr(main, name, pickle.loads(by_value))
-    return getattr(main, name)
+    script = vars(sys.modules["__main__"])
+    if by_value is not None and not isinstance(script.get(name), type):
+        twin = pickle.loads(by_value)
+        found = script.setdefault(name, twin)
+        if isinstance(twin, FunctionType) and isinstance(found, FunctionType):
+            for each, value in twin.__globals__.items():
+                found.__globals__.setdefault(each, value)
+    return script[name]

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, SupportsIndex, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, SupportsIndex, TypeVar, cast
 
 from torch.utils.data import Dataset, IterableDataset
 from typing_extensions import TypeForm
@@ -15,9 +16,9 @@ from typedpipes.core.arguments import OnError, none_or_at_least
 from typedpipes.core.declarations import declared_type
 from typedpipes.core.dice import mix
 from typedpipes.core.edges import check_edges
-from typedpipes.core.element_types import element_type_of, revise
+from typedpipes.core.element_types import element_type_of, revise, solved_types
 from typedpipes.core.metaclass import PipeMeta
-from typedpipes.core.node import Node, graph_of
+from typedpipes.core.node import Node, attributes_of, graph_of, traits_of
 from typedpipes.core.origin import label_of, name_of
 from typedpipes.core.profiling import Profile, profile
 from typedpipes.core.settings import WHOLE
@@ -48,13 +49,18 @@ class _ElementType:
     def __get__(self, pipe: Node | None, cls: type[Node]) -> Hint:
         if pipe is not None:
             return element_type_of(pipe)
-        return substitute(declared_type(cls), {}) if hasattr(cls, "_streams") else Any
+        return substitute(declared_type(cls), {}) if hasattr(cls, "_is_iter_pipe") else Any
 
 
 class Pipe(Node, metaclass=PipeMeta):
     """The methods that `IterDataPipe` and `MapDataPipe` share."""
 
     element_type = _ElementType()
+    #: Always None. The `__getstate__` of a class that was written for torch's DataPipes reads it.
+    getstate_hook = None
+
+    def reset(self) -> None:
+        """Called on a class of yours before each pass. Here it does nothing."""
 
     def pipe(
         self, op: Callable[Concatenate[Self, P], R], /, *args: P.args, **kwargs: P.kwargs
@@ -97,7 +103,7 @@ class Pipe(Node, metaclass=PipeMeta):
         >>> IterableWrapper(range(9)).batch(4).profile().stages[-1].elements_out
         3
         """
-        stream: Any = self if self._streams else self.to_iter_datapipe()  # type: ignore[attr-defined]
+        stream: Any = self if self._is_iter_pipe else self.to_iter_datapipe()  # type: ignore[attr-defined]
         return profile(stream, none_or_at_least("limit", limit, 0))
 
     def set_seed(self, seed: int) -> Self:
@@ -114,7 +120,7 @@ class Pipe(Node, metaclass=PipeMeta):
 
     def _random_ops(self, method: str, setting: str) -> list[Any]:
         def has_setting(op: Node) -> bool:
-            return op._traits.random and setting in vars(op)
+            return traits_of(op).random and setting in vars(op)
 
         if has_setting(self):
             return [self]
@@ -151,24 +157,40 @@ class Pipe(Node, metaclass=PipeMeta):
         return f"<{format_hint(self._own_hint())}: {' -> '.join(labels)}>"
 
     def _own_hint(self) -> Hint:
-        base: Any = IterDataPipe if self._streams else MapDataPipe
+        base: Any = IterDataPipe if self._is_iter_pipe else MapDataPipe
         return base[self.element_type]
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         if type(self).__reduce__ is not object.__reduce__:
             return self.__reduce__()
-        return pickling.loads, (pickling.dumps(self, self),)
+        return pickling.loads, pickling.dumps(self, self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        solved_types(self)
+        fresh = [pipe for pipe, _ in graph_of(self, lambda p: id(p) in memo).values()]
+        fresh = [pipe for pipe in fresh if id(pipe) not in memo]
+        memo.update({id(pipe): object.__new__(type(pipe)) for pipe in fresh})
+        for pipe in fresh:  # Sources first, so that the depth of the graph does not matter.
+            twin = memo[id(pipe)]
+            if hasattr(twin, "__setstate__"):
+                twin.__setstate__(copy.deepcopy(pipe.__getstate__(), memo))
+            else:
+                for name, value in attributes_of(pipe).items():
+                    object.__setattr__(twin, name, copy.deepcopy(value, memo))
+        return cast(Self, memo[id(self)])
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
-        if self._origin:
-            vars(twin)["_origin"] = replace(self._origin, local={})
+        if self._construction:
+            vars(twin)["_construction"] = replace(self._construction, local={})
         return twin
 
     if not TYPE_CHECKING:  # A checker that saw this would accept every misspelt method.
 
         def __getattr__(self, name):
+            if hasattr(super(), "__getattr__"):  # A mixin's, such as `nn.Module`'s.
+                return super().__getattr__(name)
             raise _no_such_attribute(self, name)
 
 
@@ -190,6 +212,8 @@ class _UnknownAttribute(AttributeError):
             return super().__str__()
         message, cls, name = self.args
         near = difflib.get_close_matches(name, [each for each in dir(cls) if each[0] != "_"], 1)
+        if issubclass(cls, MapDataPipe) and hasattr(IterDataPipe, name):
+            return f"{message}. It is a method of streams: add `.to_iter_datapipe()` before it"
         return f"{message}. Did you mean {near[0]!r}?" if near else str(message)
 
 
@@ -210,7 +234,7 @@ class IterDataPipe(Pipe, IterableDataset[T_co], _IterMethods):
     `splits_itself=True`, or with `splits_itself="ranks"` if it divides it among ranks too.
     """
 
-    _streams = True
+    _is_iter_pipe = True
 
     @abstractmethod
     def __iter__(self) -> Iterator[T_co]: ...
@@ -231,12 +255,12 @@ class MapDataPipe(Pipe, Dataset[T_co], Iterable[T_co], _MapMethods):
     ('9', [0, 1, 4, 9])
     """
 
-    _streams = False
+    _is_iter_pipe = False
 
     @abstractmethod
     def __getitem__(self, index: Any) -> T_co: ...
 
-    def _keys(self) -> Sequence[Any]:
+    def _index_order(self) -> Sequence[Any]:
         """The indices that iterating the pipe visits."""
         return range(len(self))
 
@@ -252,5 +276,5 @@ class Items(IterDataPipe[T_co]):
 
     def __iter__(self) -> Iterator[T_co]:
         source = self.datapipe
-        for key in source._keys():
+        for key in source._index_order():
             yield source[key]

@@ -46,6 +46,7 @@ class _Place:
     depth: int = 1
     random: bool = False
     user_code: bool = False
+    steered: bool = False
     #: A split from here lands between whole archives.
     archives: bool = False
     #: A mark has dealt out just these elements, one by one.
@@ -73,7 +74,7 @@ def splits_by_itself(pipe: Node) -> bool | str:
 
 def is_mark(pipe: Node) -> bool:
     """Whether the pipe is a place that its author chose for the split."""
-    return pipe._streams and hasattr(type(pipe), "apply_sharding")
+    return pipe._is_iter_pipe and hasattr(type(pipe), "apply_sharding")
 
 
 def plan(graph: Graph, settings: Settings, borrowed: Mapping[int, Input]) -> Stage:
@@ -100,7 +101,9 @@ def plan(graph: Graph, settings: Settings, borrowed: Mapping[int, Input]) -> Sta
         for stage in stages[id(place)].values():
             _check_inputs(place, stage)
     _join_branches(list(asked), settings)
-    if any(place.random for place in places) or any(stage.isolated for stage in asked):
+    swappers = sum(stage.isolated for stage in asked)
+    settings.generators.swappers += swappers
+    if swappers or any(place.random for place in places):
         settings.drawn_seed()  # Now, and not whenever some thread first needs it.
     return last
 
@@ -123,7 +126,7 @@ def _survey(graph: Graph, settings: Settings, borrowed: Mapping[int, Input]) -> 
         shuffles = traits.random and (settings.shuffle or not traits.dormant)
         splits = own and not settings.nested and (is_mark(pipe) or bool(splits_by_itself(pipe)))
         place = places[key] = _Place(pipe, traits, pipe._built_in or not own, [], shuffles, splits)
-        place.random, place.dealt = shuffles, traits.marks_split
+        place.random, place.dealt, place.steered = shuffles, traits.marks_split, traits.steered
         place.mark = place.pipe if splits else None
         place.user_code = traits.foreign or any(map(_is_function, vars(pipe).values()))
         keeps_order = traits.splittable and not traits.random and bool(sources)
@@ -131,17 +134,18 @@ def _survey(graph: Graph, settings: Settings, borrowed: Mapping[int, Input]) -> 
             above = places[id(source)]
             place.depth = max(place.depth, above.depth + 1)
             place.user_code |= above.user_code
-            if pipe._streams and source._streams:
+            if pipe._is_iter_pipe and source._is_iter_pipe:
                 place.inputs.append(above)
                 place.mark = above.mark if place.mark is None else place.mark
                 place.foreign = above.foreign if place.foreign is None else place.foreign
                 place.random |= above.random
+                place.steered |= above.steered
                 place.dealt |= traits.one_to_one and above.dealt
                 keeps_order &= above.archives
         place.archives = traits.unpacks_archives or keeps_order
         if traits.foreign and place.foreign is None:
             place.foreign = pipe
-    return [place for place in places.values() if place.pipe._streams]
+    return [place for place in places.values() if place.pipe._is_iter_pipe]
 
 
 def _is_function(value: object) -> bool:
@@ -223,7 +227,7 @@ def _settle(place: _Place, stage: Stage, demand: _Demand) -> _Demand:
 
     is_split = stage.take != WHOLE or stage.told not in (None, WHOLE)
     stage.isolated = is_split and place.user_code
-    stage.foreign_above = place.foreign is not None
+    stage.steered = place.steered
     if traits.pins_input:
         onward = onward._replace(deal_seed=None)
     return onward._replace(

@@ -80,7 +80,7 @@ class _Clock(threading.local):
 
 def profile(root: Node, limit: int | None, step: Callable[[], object] = lambda: None) -> Profile:
     """Read `limit` elements in this process, calling `step` after each."""
-    graph = {key: entry for key, entry in graph_of(root).items() if entry[0]._streams}
+    graph = {key: entry for key, entry in graph_of(root).items() if entry[0]._is_iter_pipe}
     figures = {
         key: StageProfile(stage_name(pipe), site_of(pipe), type_text(pipe))
         for key, (pipe, _) in graph.items()

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
+from typedpipes.core.isolation import GeneratorUse
+
 if TYPE_CHECKING:
     from typedpipes.core.stages import Stage
 
@@ -62,6 +64,8 @@ class Settings:
     on_error: Callable[[Exception], object] | None = None
     #: Wraps the iterator of each stage.
     watch: Callable[[Stage, Iterator[Any]], Iterator[Any]] | None = None
+
+    generators: GeneratorUse = field(default_factory=GeneratorUse)
 
     #: Set by the planner: a number for each pipe that needs a seed, by the pipe's id.
     numbers: dict[int, int] = field(default_factory=dict)

@@ -6,9 +6,11 @@ import threading
 from collections import OrderedDict
 from typing import Any, NamedTuple, TypeAlias
 
-from typedpipes.formats.locations import redact
+from typedpipes.hints.redaction import redact
 
 _SHOWN = 3
+#: How many inputs of a user's op are remembered, in case it yields one of them later.
+_RECENT = 64
 
 
 class Group(NamedTuple):
@@ -57,7 +59,7 @@ class Trail:
 
     def __init__(self, capacity: int, *, known_op: bool) -> None:
         #: How many inputs the op may hold at once. With 0, only the last one is remembered.
-        self.capacity = capacity
+        self.capacity = capacity if known_op else _RECENT
         self.read = 0
         self.last: Source = None
         self.last_element: object = None
@@ -81,14 +83,18 @@ class Trail:
 
     def claim(self, output: object) -> Source:
         """The source of an output, where that is certain."""
+        last = self.last
         if self.capacity:
             with self._lock:
-                return self._claim_held(output, 2) if self._held or self.last else None
-        last = self.last
-        if not self._known_op:
+                held = self._claim_held(output, 2) if self._held or last else None
+            if self._known_op:
+                return held
             # Nobody knows how many inputs a user's op holds, unless it has answered each at once.
             self._written += 1
-            self._in_step &= self._written == self.read
+            is_older = held is not None and not isinstance(held, Group) and held is not last
+            self._in_step &= self._written == self.read and not is_older
+            if isinstance(held, str):
+                return held
         if output is self.last_element:
             return last
         if type(last) is Group:

@@ -7,36 +7,34 @@ settings. A user's op may keep state on `self`, so it runs as it is, inside a co
 
 from __future__ import annotations
 
-import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, compress, islice, repeat
+from itertools import compress, islice, repeat
+from operator import call
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from typedpipes.core.arguments import OnError
 from typedpipes.core.dealing import hands
 from typedpipes.core.dice import mix
+from typedpipes.core.hooks import prepare
 from typedpipes.core.isolation import isolated, isolated_if_random
 from typedpipes.core.levels import Level, chosen_level
-from typedpipes.core.node import Node, as_written, is_ours, with_pipes_replaced
+from typedpipes.core.node import Node, as_written, with_pipes_replaced
 from typedpipes.core.origin import name_of
 from typedpipes.core.passes import Pass, current_pass
 from typedpipes.core.replay import replayed
 from typedpipes.core.settings import WHOLE, Settings, Shard
 from typedpipes.core.tracing import Receiver, traced
 from typedpipes.core.traits import Traits
-from typedpipes.hints import written_signature
 
 T = TypeVar("T")
 
 #: The sources of the users' ops that are running, by id, for threads that have no context.
 awaited: WeakValueDictionary[int, Input] = WeakValueDictionary()
-
-_DEFAULT_SHARDING_GROUP = 1
 
 
 @dataclass(slots=True, eq=False)
@@ -62,8 +60,8 @@ class Stage:
     isolated: bool = False
     #: A stage below it is isolated.
     guarded: bool = False
-    #: A foreign source above it may draw from the global generators.
-    foreign_above: bool = False
+    #: It is `steered`, or a stage above it is.
+    steered: bool = False
     #: State that the branches of one fork share, if all of them are in this run.
     shared: dict[str, Any] | None = None
     #: For a pipe that is built inside a user's op, on that op's source: the source.
@@ -97,13 +95,12 @@ class Stage:
         """Start the pass `run`, leaving out the first `skip` elements."""
         if self.isolated:
             # What the skipped calls drew from the global generators must be drawn again.
-            again = skip if self.foreign_above else 0
-            start = partial(self._share, run, skip - again)
-            return _dropping(again, isolated(start, run.seed(), read_ahead=not run.tracing))
-        if self.traits.foreign and self.settings.ranks == self.settings.workers == WHOLE:
-            # A source that shuffles itself must give the same order when it is resumed.
-            start = partial(self._share, run, skip)
-            return chain.from_iterable(isolated_if_random(start, run.seed()))
+            again = skip if self.steered else 0
+            return _dropping(again, isolated(partial(self._share, run, skip - again), run.seed()))
+        if self.traits.steered and self.settings.ranks is not None and not self.guarded:
+            # Code that shuffles or samples by itself must do the same when the loader resumes.
+            start = partial(self._share, run, 0)
+            return _dropping(skip, isolated_if_random(start, run.seed(), self.settings.generators))
         return self._share(run, skip)
 
     def _share(self, run: Pass, skip: int) -> Iterator[Any]:
@@ -136,7 +133,7 @@ class Stage:
             return iter(self.borrowed)
         if self.built_in:
             op = self._bound(lambda source: Input(source, self, run, skip_inputs, feed))
-            vars(op)["_pass"] = run
+            vars(op)["_bound_pass"] = run
         else:
             op = self.pipe
             run.inputs = {key: Input(each, self, run) for key, each in self.inputs.items()}
@@ -151,28 +148,13 @@ class Stage:
 
     def _start(self, op: Any, run: Pass) -> Iterator[Any]:
         if not self.built_in:
-            self._prepare(op, run)
+            prepare(op, run)
         elements: Iterator[Any] = as_written(op, "__iter__")
         if not hasattr(elements, "__next__"):
             found = type(elements).__name__
             raise TypeError(f"`{name_of(op)}.__iter__` must return an iterator, not a {found}")
-        return elements
-
-    def _prepare(self, op: Any, run: Pass) -> None:
-        """Call the hooks that torch's DataPipes taught their authors to write."""
-        local = op._origin.local if op._origin else {}
-        # An earlier run's split is undone, but not one that the user set by hand.
-        if self.told is not None and (self.told.total > 1 or local.get("told")):
-            local["told"] = self.told.total > 1
-            parameters = list(written_signature(op.apply_sharding).parameters.values())
-            needs_group = len(parameters) == 3 and parameters[2].default is parameters[2].empty
-            group = [_DEFAULT_SHARDING_GROUP] if needs_group else []
-            op.apply_sharding(self.told.total, self.told.number, *group)
-        if self.settings.private and not is_ours(type(op).set_seed):
-            part = WHOLE if self.told else self.part
-            op.set_seed(mix(self.common_seed(), run.turn, *part) % 2**32)
-        if inspect.ismethod(reset := getattr(op, "reset", None)):
-            reset()
+        # A pipe that is its own iterator would start again if a wrapper called `iter()` on it.
+        return map(call, repeat(elements.__next__)) if isinstance(elements, Node) else elements
 
     def _bound(self, connect: Callable[[Stage], object]) -> Node:
         def swap(source: Node) -> object:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Generator, Iterable
 from contextvars import copy_context
 from queue import SimpleQueue
+from time import monotonic
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -54,5 +55,10 @@ def read_ahead(source: Iterable[T], count: int) -> Generator[T, None, None]:
     finally:
         stopped = True
         room.put(None)
-        if thread is not threading.current_thread():  # The collector may run in any thread.
-            thread.join(_SECONDS_TO_STOP)
+        join_briefly(thread, since=monotonic())
+
+
+def join_briefly(thread: threading.Thread, since: float) -> None:
+    """Wait for a thread that was told to stop at the time `since`, but not for a blocked one."""
+    if thread is not threading.current_thread():  # The collector may run in any thread.
+        thread.join(max(0, since + _SECONDS_TO_STOP - monotonic()))

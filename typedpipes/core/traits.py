@@ -38,6 +38,8 @@ class Traits:
     dormant: bool = False
     #: It reads an iterable that we know nothing about, or is itself written by a user.
     foreign: bool = False
+    #: User code decides which elements there are, and may draw from the global generators to do so.
+    steered: bool = False
     #: The user's code that it calls is likely to iterate pipes of its own.
     opens_pipes: bool = False
 
@@ -57,4 +59,4 @@ EXPANDS = Traits(splittable=True)
 #: A conversion: each input gives one output.
 CONVERTS = Traits(splittable=True, one_to_one=True)
 #: All that can be said of a class that brings its own `__iter__`.
-USER_WRITTEN = Traits(foreign=True, opens_pipes=True, unverified=True)
+USER_WRITTEN = Traits(foreign=True, steered=True, opens_pipes=True, unverified=True)

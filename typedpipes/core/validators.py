@@ -9,6 +9,7 @@ from typedpipes.core.arguments import OnError, error_policy
 from typedpipes.core.failures import located
 from typedpipes.core.levels import Level, current_level
 from typedpipes.core.node import Need, Node
+from typedpipes.core.origin import method_names
 from typedpipes.core.passes import running
 from typedpipes.core.pipes import IterDataPipe, MapDataPipe
 from typedpipes.core.registry import functional_datapipe
@@ -83,8 +84,8 @@ class MapValidator(MapDataPipe[T]):
     def _element_type(self) -> Hint:
         return self.hint
 
-    def _keys(self) -> Sequence[Any]:
-        return self.datapipe._keys()
+    def _index_order(self) -> Sequence[Any]:
+        return self.datapipe._index_order()
 
     def __getitem__(self, index: Any) -> T:
         element: Any = self.datapipe[index]
@@ -94,17 +95,36 @@ class MapValidator(MapDataPipe[T]):
         return len(self.datapipe)
 
 
-class CheckedArgument(Validator[T]):
+class _StandIn(Node):
+    """Passes for the argument that it checks, as far as attributes go."""
+
+    def __getattr__(self, name: str) -> Any:
+        if "datapipe" not in vars(self) or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(vars(self)["datapipe"], name)
+
+
+class CheckedArgument(_StandIn, Validator[T]):
     """A pipe of unknown type that was passed to `@argument_validation`."""
+
+    def __init__(self, datapipe: Iterable[object], hint: TypeForm[T], argument: str) -> None:
+        super().__init__(datapipe, hint)
 
     def __iter__(self) -> Iterator[T]:
         unchecked: Iterable[Any] = self.datapipe
         return iter(unchecked) if running(self).level is Level.OFF else super().__iter__()
 
 
-class CheckedMapArgument(MapValidator[T]):
+class CheckedMapArgument(_StandIn, MapValidator[T]):
     """As `CheckedArgument`, for a map-style pipe."""
+
+    def __init__(self, datapipe: MapDataPipe[object], hint: TypeForm[T], argument: str) -> None:
+        super().__init__(datapipe, hint)
 
     def __getitem__(self, index: Any) -> T:
         unchecked: MapDataPipe[Any] = self.datapipe
         return unchecked[index] if current_level() is Level.OFF else super().__getitem__(index)
+
+
+# With `argument`, which is there just to be shown, this makes the stage's label.
+method_names.update(dict.fromkeys([CheckedArgument, CheckedMapArgument], "argument_validation"))

@@ -1,10 +1,12 @@
 """Making a pipe of a plain iterable."""
 
 import copy
+import gc
 import io
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Sized
 from itertools import islice
+from types import CellType
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -12,11 +14,11 @@ import torch
 from torch.utils.data import get_worker_info
 
 from typedpipes.core.element_types import item_type
-from typedpipes.core.node import Need, Node
+from typedpipes.core.node import Need, Node, attributes_of
 from typedpipes.core.origin import stage_text
 from typedpipes.core.passes import running
 from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.traits import Traits
+from typedpipes.core.traits import USER_WRITTEN, Traits
 from typedpipes.hints import Hint, describe, signature_of, type_of
 
 T = TypeVar("T")
@@ -57,11 +59,13 @@ class IterableWrapper(IterDataPipe[T]):
     def _traits(self) -> Traits:
         if isinstance(self.iterable, IterDataPipe):
             return Traits(splittable=True, one_to_one=True)
-        if isinstance(self.iterable, (Node, *_ORDERED)):
+        if isinstance(self.iterable, Node):
+            return Traits(seeks=True, opens_pipes=True)
+        if isinstance(self.iterable, _ORDERED):
             return Traits(seeks=True, unverified=not isinstance(self.iterable, range))
-        return Traits(seeks=True, unverified=True, foreign=True, opens_pipes=True)
+        return USER_WRITTEN
 
-    def _searched(self) -> list[object]:
+    def _source_holders(self) -> list[object]:
         return [self.iterable] if isinstance(self.iterable, Node) else []
 
     def _element_type(self) -> Hint:
@@ -88,10 +92,10 @@ class IterableWrapper(IterDataPipe[T]):
         return _from(0 if run.stage.inputs else run.skip, source)
 
     def _use_up(self) -> None:
-        if isinstance(self.iterable, io.IOBase) and get_worker_info() is not None:
+        if get_worker_info() is not None and _reads_a_file(self.iterable):
             raise TypeError(
-                f"{stage_text(self)}, wraps an open file, whose position workers would share. "
-                "Use `IterableWrapper([path]).open_files().readlines()`"
+                f"{stage_text(self)}, reads an open file, whose position workers would share. "
+                "Pass a function that opens it, or use `IterableWrapper([path]).open_files()`"
             )
         self._passes.count += 1
         if self._passes.count > 1:
@@ -111,10 +115,21 @@ class _Counter:
 
 
 def _from(start: int, source: Iterable[T]) -> Iterator[T]:
-    if start and isinstance(source, _INDEXED):
+    # Without `__iter__`, Python would read on until any IndexError, even one from a bug.
+    is_dataset = isinstance(source, Sized) and not hasattr(source, "__iter__")
+    if is_dataset or (start and isinstance(source, _INDEXED)):
         sequence: Any = source
-        return map(sequence.__getitem__, range(start, len(sequence)))
+        return (sequence[index] for index in range(start, len(sequence)))
     return islice(source, start, None) if start else iter(source)
+
+
+def _reads_a_file(iterator: object, depth: int = 6) -> bool:
+    """Whether this is an open file, or a chain of iterators over one."""
+    if isinstance(iterator, io.IOBase):
+        return not isinstance(iterator, io.BytesIO | io.StringIO)
+    parts = [*gc.get_referents(iterator), *attributes_of(iterator).values()] if depth else []
+    links = (part for part in parts if isinstance(part, Iterator | CellType | tuple))
+    return any(_reads_a_file(link, depth - 1) for link in islice(links, 16))
 
 
 def _is_iterable(value: object) -> bool:

@@ -13,10 +13,11 @@ from typedpipes.core.traits import CONVERTS, Traits
 from typedpipes.core.wrapper import as_pipe
 from typedpipes.formats.compression import Codec, decompressed
 from typedpipes.formats.hashing import DataT, digest_of, require_hash_type
-from typedpipes.formats.locations import extension_of, is_macos_litter, is_url, member_name, redact
+from typedpipes.formats.locations import extension_of, is_macos_litter, is_url, member_name
 from typedpipes.formats.streams import binary, consuming, named
 from typedpipes.formats.tar import tar_members
 from typedpipes.formats.zip import zip_members
+from typedpipes.hints.redaction import redact
 
 __all__ = ["Decompressor", "HashChecker", "TarArchiveLoader", "ZipArchiveLoader"]
 

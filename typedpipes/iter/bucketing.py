@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from typedpipes.core.arguments import at_least, function, none_or_at_least
 from typedpipes.core.chunk import DataChunk, batch_count, batch_type
+from typedpipes.core.node import Need
 from typedpipes.core.passes import running
 from typedpipes.core.pipes import IterDataPipe
 from typedpipes.core.registry import functional_datapipe
@@ -16,6 +17,7 @@ from typedpipes.core.traits import Traits
 from typedpipes.core.wrapper import as_pipe
 from typedpipes.hints import Hint
 from typedpipes.iter.batching import chunks
+from typedpipes.iter.columns import Call
 from typedpipes.iter.shuffling import shuffled
 
 __all__ = ["BucketBatcher", "MaxTokenBucketizer"]
@@ -146,6 +148,9 @@ class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
     @property
     def _traits(self) -> Traits:
         return Traits(splittable=True, holds=self.buffer_size + self.max_token_count + 1)
+
+    def _needs(self) -> list[Need]:
+        return Call().needs(self.datapipe, self.len_fn)
 
     def __iter__(self) -> Iterator[DataChunk[T]]:
         batch: DataChunk[T] = DataChunk()

@@ -61,6 +61,9 @@ class InMemoryCacheHolder(IterDataPipe[T]):
     def _traits(self) -> Traits:
         return Traits(splittable=True, pins_input=True, has_everything=WHOLE in self._cache.parts)
 
+    def _forget(self) -> None:
+        self._cache = _Cache()
+
     def __iter__(self) -> Iterator[T]:
         run = running(self)
         contents = self._cache.parts.get(run.stage.part)

@@ -43,6 +43,8 @@ T_co = TypeVar("T_co", covariant=True)
 
 Numeric: TypeAlias = float | torch.Tensor | np.ndarray[Any, Any] | np.number[Any] | np.bool_
 
+_Batch: TypeAlias = Sequence[Any] | torch.Tensor | np.ndarray[Any, Any]
+
 _ABSENT: Any = object()
 _DEEPEST_TYPE = 8
 
@@ -130,7 +132,7 @@ class Collator(Mapper[T_co]):
         return self.into or collated_type(item_type(self.datapipe.element_type))
 
     def _needs(self) -> list[Need]:
-        return super()._needs() if self._is_custom else [Need(self.datapipe, Sequence[Any])]
+        return super()._needs() if self._is_custom else [Need(self.datapipe, _Batch)]
 
 
 def collated_type(sample: Hint, depth: int = _DEEPEST_TYPE) -> Hint:

@@ -1,7 +1,8 @@
 """Calling a user's function on an element or on some of its columns, and the types of that."""
 
 import copy
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from collections import UserDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NotRequired, TypeAlias, TypeVar
 
 from typing_extensions import TypedDict
@@ -104,7 +105,7 @@ class Call:
             if kind is dict or kind is list:
                 return store(element.copy(), result)
             if not isinstance(element, tuple):
-                is_shallow = isinstance(element, list | MutableMapping)
+                is_shallow = isinstance(element, list | dict | UserDict)
                 return store(copy.copy(element) if is_shallow else copy.deepcopy(element), result)
             items = store(list(element), result)
             keeps_fields = (

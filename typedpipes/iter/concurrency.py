@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from dataclasses import replace
+from itertools import chain
+from time import monotonic
 from typing import Any, TypeVar, overload
 
 from typedpipes.core.arguments import OnError, at_least, none_or_at_least
+from typedpipes.core.isolation import GeneratorUse
 from typedpipes.core.passes import running
 from typedpipes.core.pipes import IterDataPipe
 from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.threads import read_ahead
+from typedpipes.core.threads import join_briefly, read_ahead
 from typedpipes.core.traits import CONVERTS, Traits
 from typedpipes.core.wrapper import as_pipe
 from typedpipes.iter.columns import Columns
@@ -33,8 +36,8 @@ class Prefetcher(IterDataPipe[T]):
     >>> list(IterableWrapper(range(3)).prefetch(2))
     [0, 1, 2]
 
-    Between a foreign source and the place where it is split, it reads in step instead, because
-    the source must not share the global random generators with another thread.
+    While a loader gives code in this pipeline its own global random generators, it reads in step
+    instead, since a thread would share them.
     """
 
     def __init__(self, source_datapipe: Iterable[T], buffer_size: int = 10) -> None:
@@ -46,11 +49,17 @@ class Prefetcher(IterDataPipe[T]):
         return replace(CONVERTS, forwards=True, holds=self.buffer_size + 2)
 
     def __iter__(self) -> Iterator[T]:
-        stage = running(self).stage
-        shares_generators = stage.foreign_above and (stage.guarded or stage.isolated)
-        if shares_generators or stage.settings.watch:  # A profile would show only the waiting.
-            return iter(self.source_datapipe)
-        return read_ahead(self.source_datapipe, self.buffer_size)
+        settings = running(self).stage.settings
+        elements = chain.from_iterable([self.source_datapipe])
+        # A loader's stages tell only once they run whether they swap. A profile can't see a thread.
+        if settings.ranks is not None or settings.generators.swappers:
+            for element in elements:
+                if not (settings.generators.swappers or settings.watch):
+                    elements = chain([element], elements)
+                    break
+                yield element
+        settings.generators.has_threads |= not settings.generators.swappers
+        yield from read_ahead(elements, self.buffer_size)
 
     def __len__(self) -> int:
         return len(self.source_datapipe)
@@ -115,9 +124,11 @@ class ThreadPoolMapper(Mapper[T_co]):
 
     def __iter__(self) -> Iterator[T_co]:
         run = running(self)
-        pool = ThreadPoolExecutor(self.max_workers, **self.threadpool_kwargs)
+        # Calls that draw from the generators of a split source must do so in one order.
+        threads = 1 if run.stage.guarded and run.stage.steered else self.max_workers
+        pool = ThreadPoolExecutor(threads, **self.threadpool_kwargs)
         try:
-            for element, call in self._scheduled(pool):
+            for element, call in self._scheduled(pool, run.stage.settings.generators):
                 try:
                     result = call.result()
                 except Exception as error:
@@ -127,22 +138,41 @@ class ThreadPoolMapper(Mapper[T_co]):
                     run.source = run.trail.claim(element) if run.trail else None
                     yield result
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)
+            stopped = monotonic()
+            for thread in list(pool._threads):  # `shutdown` has no timeout.
+                join_briefly(thread, since=stopped)
 
-    def _scheduled(self, pool: ThreadPoolExecutor) -> Iterator[tuple[object, Future[T_co]]]:
-        fn = self._call.editor(self.fn)
-        calls: deque[tuple[object, Future[T_co]]] = deque()
+    def _scheduled(
+        self, pool: ThreadPoolExecutor, generators: GeneratorUse
+    ) -> Iterator[tuple[object, Future[Any]]]:
+        fn, size = self._call.editor(self.fn), self.scheduled_tasks
+        waiting: deque[object] = deque()
+        calls: deque[tuple[object, Future[Any]]] = deque()
+
+        def submit() -> None:
+            while waiting:
+                element = waiting.popleft()
+                calls.append((element, pool.submit(copy_context().run, fn, element)))
+
+        def rest() -> Iterator[tuple[object, Future[Any]]]:
+            submit()
+            if generators.swappers:
+                wait([call for _, call in calls])
+            while calls:
+                yield calls.popleft()
+
         try:
             for element in self.datapipe:
-                calls.append((element, pool.submit(copy_context().run, fn, element)))
-                if len(calls) == self.scheduled_tasks:
-                    yield calls.popleft()
+                waiting.append(element)
+                if not generators.swappers:
+                    generators.has_threads = True
+                    submit()
+                    if len(calls) >= size:
+                        yield calls.popleft()
+                elif len(waiting) >= size:  # No call may run while the generators are swapped.
+                    yield from rest()
         except Exception:
-            yield from _drained(calls)  # What came before the source's error still arrives.
+            yield from rest()  # What came before the source's error still arrives.
             raise
-        yield from _drained(calls)
-
-
-def _drained(queue: deque[T]) -> Iterator[T]:
-    while queue:
-        yield queue.popleft()
+        yield from rest()

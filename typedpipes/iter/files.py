@@ -13,11 +13,12 @@ from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.traits import CONVERTS, EXPANDS, Traits
 from typedpipes.core.wrapper import as_pipe
 from typedpipes.formats.lazy import TextStream
-from typedpipes.formats.locations import is_url, path_text, redact
+from typedpipes.formats.locations import is_url, path_text
 from typedpipes.formats.shard_ranges import expand_ranges
 from typedpipes.formats.storage import describe_folder, list_files, matcher, open_file
 from typedpipes.formats.streams import StreamWrapper, consuming, named, read_all
 from typedpipes.hints import Hint, describe
+from typedpipes.hints.redaction import redact
 
 __all__ = [
     "FSSpecFileLister",

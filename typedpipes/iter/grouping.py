@@ -16,13 +16,14 @@ from typedpipes.core.pipes import IterDataPipe
 from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.traits import Traits
 from typedpipes.core.wrapper import as_pipe
-from typedpipes.formats.locations import redact
 from typedpipes.hints import Hint, describe, subscript
+from typedpipes.hints.redaction import redact
 from typedpipes.iter.columns import Call, result_type
 
 __all__ = ["ByKeyGrouper", "Grouper", "ParagraphAggregator"]
 
 T = TypeVar("T")
+Line = TypeVar("Line")
 K = TypeVar("K", bound=Hashable)
 T_co = TypeVar("T_co", covariant=True)
 
@@ -232,8 +233,12 @@ class ByKeyGrouper(IterDataPipe[DataChunk[tuple[str, T]]]):
         return len(self.datapipe) // self.group_size
 
 
+def _join_lines(lines: list[str]) -> str:
+    return "\n".join(lines)
+
+
 @functional_datapipe("lines_to_paragraphs")
-class ParagraphAggregator(IterDataPipe[tuple[str, str]]):
+class ParagraphAggregator(IterDataPipe[tuple[str, T]]):
     """Join the `(path, line)` pairs between empty lines into `(path, paragraph)` pairs.
 
     >>> lines = IterableWrapper([("f", "a"), ("f", "b"), ("f", ""), ("f", "c")])
@@ -241,10 +246,16 @@ class ParagraphAggregator(IterDataPipe[tuple[str, str]]):
     [('f', 'a\\nb'), ('f', 'c')]
     """
 
+    @overload
     def __init__(
-        self,
-        source_datapipe: Iterable[tuple[str, str]],
-        joiner: Callable[[list[str]], str] = "\n".join,
+        self: ParagraphAggregator[str], source_datapipe: Iterable[tuple[str, str]]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, source_datapipe: Iterable[tuple[str, Line]], joiner: Callable[[list[Line]], T]
+    ) -> None: ...
+    def __init__(
+        self, source_datapipe: Iterable[tuple[str, Any]], joiner: Callable[..., Any] = _join_lines
     ) -> None:
         self.source_datapipe = as_pipe(source_datapipe)
         self.joiner = function("joiner", joiner)
@@ -253,7 +264,10 @@ class ParagraphAggregator(IterDataPipe[tuple[str, str]]):
     def _traits(self) -> Traits:
         return Traits(joins_neighbours=True, holds=1, unverified=True)
 
-    def __iter__(self) -> Iterator[tuple[str, str]]:
+    def _element_type(self) -> Hint:
+        return subscript(tuple, [str, result_type(self.joiner, [Any])])
+
+    def __iter__(self) -> Iterator[tuple[str, T]]:
         run = running(self)
         for path, pairs in groupby(self.source_datapipe, lambda pair: pair[0] if pair[1] else None):
             if path is not None:

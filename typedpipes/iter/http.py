@@ -11,9 +11,10 @@ from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.traits import CONVERTS, EXPANDS, Traits
 from typedpipes.formats.chunks import chunks_of
 from typedpipes.formats.http import DEFAULT_RETRIES, DEFAULT_TIMEOUT, HttpClient
-from typedpipes.formats.locations import path_text, redact
+from typedpipes.formats.locations import path_text
 from typedpipes.formats.spooling import spool
 from typedpipes.hints import describe
+from typedpipes.hints.redaction import redact
 from typedpipes.iter.files import locations
 
 __all__ = ["HttpReader"]

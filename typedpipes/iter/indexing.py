@@ -35,6 +35,10 @@ class MapToIterConverter(IterDataPipe[T]):
     def _traits(self) -> Traits:
         return Traits(splittable=True, one_to_one=True, opens_pipes=True)
 
+    def _forget(self) -> None:
+        if isinstance(self.indices.iterable, _Keys):
+            self.indices.iterable = _Keys(self.datapipe)
+
     def __iter__(self) -> Iterator[T]:
         source, run = self.datapipe, running(self)
         for index in self.indices:
@@ -54,7 +58,7 @@ class _Keys(KeysView[Any]):
         self._source = source
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._source._keys())
+        return iter(self._source._index_order())
 
     def __len__(self) -> int:
         return len(self._source)

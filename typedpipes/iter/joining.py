@@ -8,13 +8,13 @@ from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
 from typedpipes.core.arguments import function, none_or_at_least
-from typedpipes.core.node import Need
+from typedpipes.core.node import Need, Node
 from typedpipes.core.passes import running
 from typedpipes.core.pipes import IterDataPipe, MapDataPipe
 from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.traits import Traits
 from typedpipes.core.wrapper import as_pipe, only_pipes
-from typedpipes.hints import Hint, describe, subscript
+from typedpipes.hints import Hint, describe, signature_of, subscript, substitute
 from typedpipes.iter.columns import Call, result_type
 
 __all__ = ["IterKeyZipper", "MapKeyZipper"]
@@ -39,6 +39,11 @@ class _Join:
     def __call__(self, key: object, element: object, match: object) -> Any:
         merged = (element, match) if self.merge_fn is None else self.merge_fn(element, match)
         return (key, merged) if self.keep_key else merged
+
+    def needs(self, source: Node, matches: Node) -> list[Need]:
+        wanted = signature_of(self.merge_fn).parameters if self.merge_fn else ()
+        pairs = zip((source, matches), wanted, strict=False)
+        return Call().needs(source, self.key_fn) + [Need(p, substitute(h, {})) for p, h in pairs]
 
     def output_type(self, element: Hint, match: Hint) -> Hint:
         pair = partial(subscript, tuple)
@@ -131,8 +136,8 @@ class IterKeyZipper(IterDataPipe[T_co]):
         return self._join.output_type(element, match)
 
     def _needs(self) -> list[Need]:
-        keys = (self.source_datapipe, self._join.key_fn), (self.ref_datapipe, self.ref_key_fn)
-        return [need for source, fn in keys for need in Call().needs(source, fn)]
+        by_reference = Call().needs(self.ref_datapipe, self.ref_key_fn)
+        return self._join.needs(self.source_datapipe, self.ref_datapipe) + by_reference
 
     def __iter__(self) -> Iterator[T_co]:
         run, join = running(self), self._join
@@ -235,7 +240,7 @@ class MapKeyZipper(IterDataPipe[T_co]):
         return self._join.output_type(element, match)
 
     def _needs(self) -> list[Need]:
-        return Call().needs(self.source_iterdatapipe, self._join.key_fn)
+        return self._join.needs(self.source_iterdatapipe, self.map_datapipe)
 
     def __iter__(self) -> Iterator[T_co]:
         run, join, matches = running(self), self._join, self.map_datapipe

@@ -10,13 +10,13 @@ import numpy as np
 
 from typedpipes.core.arguments import OnError, at_least, error_policy, function
 from typedpipes.core.element_types import item_type
-from typedpipes.core.node import Need
+from typedpipes.core.node import WHOLE_ELEMENT, Need
 from typedpipes.core.passes import running
 from typedpipes.core.pipes import IterDataPipe
 from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.traits import CONVERTS, EXPANDS, Traits
 from typedpipes.core.wrapper import as_pipe
-from typedpipes.hints import Hint
+from typedpipes.hints import Hint, signature_of, substitute
 from typedpipes.iter.batching import chunks
 from typedpipes.iter.columns import Call, Columns
 
@@ -243,7 +243,7 @@ class FlatMapper(IterDataPipe[T_co]):
 
     @property
     def _traits(self) -> Traits:
-        return replace(EXPANDS, unverified=True, opens_pipes=True)
+        return replace(EXPANDS, unverified=True, opens_pipes=True, steered=True)
 
     def _element_type(self) -> Hint:
         return item_type(self._call.result_type(self.datapipe, self.fn))
@@ -316,8 +316,11 @@ class BatchMapper(IterDataPipe[U]):
     def _traits(self) -> Traits:
         return replace(EXPANDS, unverified=True, holds=self.batch_size)
 
-    def _needs(self) -> list[Need] | None:
-        return None if self.input_col is None else []
+    def _needs(self) -> list[Need]:
+        wanted = item_type(next(iter(signature_of(self.fn).parameters), Any))
+        column = WHOLE_ELEMENT if self.input_col is None else self.input_col
+        is_list = isinstance(column, list | tuple)
+        return [] if is_list else [Need(self.datapipe, substitute(wanted, {}), column)]
 
     def __iter__(self) -> Iterator[U]:
         run, column = running(self), self.input_col

@@ -15,7 +15,7 @@ from typedpipes.core.node import Need
 from typedpipes.core.passes import running
 from typedpipes.core.pipes import IterDataPipe
 from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import EXPANDS, Traits
+from typedpipes.core.traits import Traits
 from typedpipes.core.wrapper import as_pipe
 from typedpipes.hints import Hint, describe, guarantees
 from typedpipes.iter.columns import Call, Columns
@@ -95,7 +95,7 @@ class Filter(IterDataPipe[T_co]):
 
     @property
     def _traits(self) -> Traits:
-        return EXPANDS
+        return Traits(splittable=True, steered=True)
 
     def _narrows(self) -> bool:
         return not guarantees(self.datapipe.element_type, self.element_type)

@@ -170,7 +170,7 @@ class Sampler(IterDataPipe[T]):
     def _traits(self) -> Traits:
         return USER_WRITTEN
 
-    def _searched(self) -> list[object]:
+    def _source_holders(self) -> list[object]:
         return []  # The sampler reads the whole source, if it reads it at all.
 
     def _element_type(self) -> Hint:

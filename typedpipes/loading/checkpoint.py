@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
+from typedpipes.core.arguments import at_least
+
 FORMAT = "typedpipes.DataLoader2"
 VERSION = 1
 
@@ -17,6 +19,37 @@ class Position:
     #: For each rank that is known here, how many answers each of its workers has delivered.
     #: Empty at the start of the epoch.
     delivered: dict[int, list[int]] = field(default_factory=dict)
+
+
+class Progress:
+    """Where a loader is, and where its next `iter()` starts."""
+
+    def __init__(self) -> None:
+        self.move_to(Position(0))
+
+    def move_to(self, position: Position) -> None:
+        """Make the next `iter()` start at `position`."""
+        self.position = position
+        self._following: int | None = None  # The next epoch, once this one has begun.
+
+    def begin(self) -> Position:
+        """The position of a new iterator, which keeps it up to date."""
+        if self._following is not None:
+            self.position = Position(self._following)
+        self._following = self.position.epoch + 1
+        return self.position
+
+    def finish(self, position: Position) -> None:
+        """Note that the iterator with this position has ended."""
+        if self.position is position:
+            self.move_to(Position(position.epoch + 1))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the next epoch. Naming the current one keeps the position in it."""
+        if at_least("epoch", epoch, 0) != self.position.epoch:
+            self.move_to(Position(epoch))
+        elif self._following is not None:
+            self._following = epoch
 
 
 @dataclass(frozen=True)

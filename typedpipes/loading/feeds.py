@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 from typedpipes.core.chunk import batch_count
 from typedpipes.core.dice import mix
 from typedpipes.core.edges import check_edges_once
-from typedpipes.core.isolation import isolated_if_random
+from typedpipes.core.isolation import GeneratorUse, isolated_if_random
 from typedpipes.core.levels import Level
 from typedpipes.core.node import graph_of, traits_of
 from typedpipes.core.pipes import IterDataPipe, MapDataPipe
@@ -25,6 +25,8 @@ class Feed:
     """An `IterableDataset` that is not a pipe, and the behaviour that the other feeds refine."""
 
     job: Job
+    sampler: Any = None
+    batch_sampler: Any = None
 
     def __init__(self, dataset: Any, batching: Batching, workers: int, *, outside: bool) -> None:
         self.dataset, self.batching, self.workers = dataset, batching, max(1, workers)
@@ -41,6 +43,16 @@ class Feed:
         if self.workers > 1:
             raise TypeError("How the dataset divides among workers is not known")
         return self._batches(len(self.dataset))
+
+    def describe(self) -> list[str]:
+        """The lines that tell this feed from another, for a checkpoint."""
+        from typedpipes.loading.fingerprint import fingerprint
+
+        return fingerprint(self.dataset)
+
+    def own_generator(self) -> bool:
+        """Whether the order depends on a generator that the loader's seed does not reach."""
+        return getattr(self.sampler, "generator", None) is not None
 
     def _batches(self, elements: int) -> int:
         return batch_count(elements, self.batching.size or 1, self.batching.drop_last)
@@ -85,7 +97,9 @@ class IndexedFeed(Feed):
         # torch's own loader checks the arguments, and chooses the samplers that it would use.
         model = DataLoader(dataset, batching.size, drop_last=batching.drop_last, **sampling)
         is_batched = model.batch_sampler is not None
-        self.sampler: Any = model.batch_sampler if is_batched else model.sampler
+        self.batch_sampler = model.batch_sampler
+        self.sampler = getattr(model.batch_sampler, "sampler", model.sampler)
+        self._indices: Any = model.batch_sampler if is_batched else model.sampler
         batching = replace(batching, size=(batching.size or 1) if is_batched else None)
         super().__init__(dataset, batching, workers, outside=False)
         is_ours = sampling["sampler"] is None and sampling["batch_sampler"] is None
@@ -93,9 +107,13 @@ class IndexedFeed(Feed):
 
     def requests(self, order: Order) -> Iterator[Any]:
         seed = mix(order.seed, order.epoch, "sampler")
-        every = chain.from_iterable(isolated_if_random(partial(iter, self.sampler), seed))
+        every = isolated_if_random(partial(iter, self._indices), seed, GeneratorUse())
         rank, total = order.ranks
         return islice(every, rank + total * sum(order.delivered), None, total)
 
     def length(self, ranks: Shard) -> int:
-        return ranks.size(len(self.sampler))
+        return ranks.size(len(self._indices))
+
+    def describe(self) -> list[str]:
+        count = f" of {len(self._indices)}" if hasattr(self._indices, "__len__") else ""
+        return [*super().describe(), f"{type(self.sampler).__name__}, for batches{count}"]

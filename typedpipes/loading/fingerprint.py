@@ -18,7 +18,7 @@ from typedpipes.core.settings import Settings
 from typedpipes.core.starting import run_with
 from typedpipes.core.validators import CheckedArgument, CheckedMapArgument
 from typedpipes.core.wrapper import IterableWrapper
-from typedpipes.formats.locations import redact
+from typedpipes.hints.redaction import redact
 from typedpipes.iter.files import FileLister
 from typedpipes.map.sources import SequenceWrapper
 
@@ -107,6 +107,10 @@ def _tokens(code: CodeType) -> list[str]:
             tokens += _tokens(step.argval)
         elif step.opname in _NAMING and isinstance(step.argval, (str, *_NUMBERS)):
             tokens.append(str(step.argval))
+        elif step.opname == "LOAD_CONST" and isinstance(step.argval, tuple | frozenset):
+            tokens += map(str, step.argval)
+        elif step.opname in ("CONTAINS_OP", "IS_OP"):
+            tokens.append(f"{step.opname}{step.arg}")
         elif step.opname == "BINARY_OP" and step.argrepr != "[]":
             tokens.append(step.argrepr)
     return sorted(set(tokens))

@@ -7,10 +7,16 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from torch.utils.data import get_worker_info
+
+from typedpipes.core.dice import mix
+from typedpipes.core.failures import as_failure
+from typedpipes.core.isolation import GeneratorUse, isolated_if_random
 from typedpipes.core.levels import Level, at_level, chosen_level
 from typedpipes.core.passes import Pass
 from typedpipes.core.pipes import Items, IterDataPipe, MapDataPipe
-from typedpipes.core.settings import Settings, Shard
+from typedpipes.core.process import process_rank
+from typedpipes.core.settings import WHOLE, Settings, Shard
 from typedpipes.core.stages import context_for, within
 from typedpipes.core.starting import planned, run_with
 from typedpipes.core.traits import Traits
@@ -44,6 +50,13 @@ class Order(NamedTuple):
             shuffle=self.shuffle,
             private=True,
         )
+
+
+class Failed(NamedTuple):
+    """An answer that is an error, after which the epoch can go on, as it does in torch."""
+
+    #: A list, so that raising the error can take it out and leave no reference cycle.
+    errors: list[Any]
 
 
 class Job(Protocol):
@@ -111,7 +124,15 @@ class IterableJob:
         skip = order.delivered[workers.number]
         context = copy_context()
         context.run(chosen_level.set, order.level)
-        elements = within(context, context.run(partial(iter, self.dataset)))
+        seed = mix(order.seed, order.epoch, *order.ranks.then(workers), "dataset")
+        start = partial(iter, self.dataset)
+        # A worker's generators are its own already, and are seeded for the epoch.
+        own = (
+            context.run(start)
+            if get_worker_info()
+            else isolated_if_random(start, seed, GeneratorUse())
+        )
+        elements = within(context, own)
         if self.batching is None:
             return islice(elements, skip, None)
         return self.batching.of_elements(elements, skip)
@@ -128,18 +149,26 @@ class IndexedJob:
 
     def answers(self, order: Order, workers: Shard, requests: Iterator[Any]) -> Iterator[Any]:
         if isinstance(self.dataset, MapDataPipe):
-            stage = planned(Items(self.dataset), order.settings(Shard(0, 1)))
+            settings = order.settings(WHOLE)
+            # A sampler may be dividing the indices among ranks that have no common seed.
+            settings.seeds_differ = order.ranks == WHOLE and process_rank().total > 1
+            stage = planned(Items(self.dataset), settings)
             context = context_for(Pass(stage, 0, order.level))
         else:
             context = copy_context()
             context.run(chosen_level.set, order.level)
-        # In a generator, a StopIteration that leaks from the dataset becomes an error.
-        return (context.run(self._fetch, request) for request in requests)
+        return (context.run(self._answer, request) for request in requests)
+
+    def _answer(self, request: Any) -> Any:
+        try:
+            return self._fetch(request)
+        except Exception as error:
+            return Failed([as_failure(error)])
 
     def _fetch(self, request: Any) -> Any:
         dataset, single = self.dataset, self.batching.size is None
         indices = [request] if single else request
-        if self.by_position and not isinstance(keys := dataset._keys(), range):
+        if self.by_position and not isinstance(keys := dataset._index_order(), range):
             indices = [keys[index] for index in indices]
         if not single and (fetch_all := getattr(dataset, "__getitems__", None)):
             return self.batching.finish(fetch_all(indices))

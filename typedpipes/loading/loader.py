@@ -12,18 +12,19 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 from weakref import WeakSet
 
 import torch
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset, DistributedSampler, IterableDataset
 
 from typedpipes.core.arguments import at_least, function, none_or_at_least
+from typedpipes.core.dice import mix
 from typedpipes.core.levels import current_level
 from typedpipes.core.node import Node
 from typedpipes.core.pipes import IterDataPipe
 from typedpipes.core.settings import WHOLE, Shard, fresh_seed
 from typedpipes.loading import checkpoint
-from typedpipes.loading.checkpoint import Identity, Position
+from typedpipes.loading.checkpoint import Identity, Position, Progress
 from typedpipes.loading.conversion import pinned
 from typedpipes.loading.feeds import Feed, IndexedFeed, PipeFeed
-from typedpipes.loading.jobs import Batching, Order
+from typedpipes.loading.jobs import Batching, Failed, Order
 from typedpipes.loading.ranks import POLICIES, Policy, Team, rank_in
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class _Options(TypedDict, total=False):
     drop_last: bool
     timeout: float
     worker_init_fn: Callable[[int], object] | None
-    prefetch_factor: int
+    prefetch_factor: int | None
     persistent_workers: bool
     batch_outside_worker: bool
     multiprocessing_context: BaseContext | str | None
@@ -62,7 +63,7 @@ class DataLoader2(Generic[T_co]):
     >>> list(DataLoader2(IterableWrapper(range(5)), batch_size=2))
     [tensor([0, 1]), tensor([2, 3]), tensor([4])]
 
-    The arguments that torch's `DataLoader` has mean the same here. An `IterDataPipe` takes no
+    The arguments that it shares with torch's `DataLoader` mean the same. An `IterDataPipe` takes no
     sampler. For one, `shuffle=True` wakes the shuffles that `set_shuffle(False)` switched off, or
     else adds one; `shuffle=False` leaves the pipe as it is.
 
@@ -117,7 +118,7 @@ class DataLoader2(Generic[T_co]):
         timeout: float = 0,
         worker_init_fn: Callable[[int], object] | None = None,
         *,
-        prefetch_factor: int = 2,
+        prefetch_factor: int | None = 2,
         persistent_workers: bool = False,
         batch_outside_worker: bool = False,
         multiprocessing_context: BaseContext | str | None = None,
@@ -139,7 +140,7 @@ class DataLoader2(Generic[T_co]):
         timeout: float = 0,
         worker_init_fn: Callable[[int], object] | None = None,
         *,
-        prefetch_factor: int = 2,
+        prefetch_factor: int | None = 2,
         persistent_workers: bool = False,
         batch_outside_worker: bool = False,
         multiprocessing_context: BaseContext | str | None = None,
@@ -153,7 +154,7 @@ class DataLoader2(Generic[T_co]):
         self.num_workers = at_least("num_workers", num_workers, 0)
         self.collate_fn = collate_fn and function("collate_fn", collate_fn)
         self.worker_init_fn = worker_init_fn and function("worker_init_fn", worker_init_fn)
-        self.prefetch_factor = at_least("prefetch_factor", prefetch_factor, 1)
+        self.prefetch_factor = none_or_at_least("prefetch_factor", prefetch_factor, 1) or 2
         self.persistent_workers, self.timeout = persistent_workers, timeout
         self.ranks, self.process_group = ranks, process_group
         self.pin_memory = pin_memory and _can_pin()
@@ -178,11 +179,21 @@ class DataLoader2(Generic[T_co]):
 
         self._seed = None if seed is None else int(seed)
         self._team: Team | None = None
-        self._position = Position(0)
-        self._has_begun = False
+        self._progress = Progress()
         self._pools: WeakSet[Pool] = WeakSet()
         self._kept_pool: Pool | None = None
+        self.sampler, self.batch_sampler = self._feed.sampler, self._feed.batch_sampler
+        is_own_way = isinstance(self.sampler, DistributedSampler) or self._feed.own_generator()
+        if self._splits_ranks and is_own_way:
+            raise ValueError(
+                "`ranks` divides one order that all ranks share, so the sampler can't be a "
+                "`DistributedSampler` or have a `generator`. Leave out one of them"
+            )
         self._join_ranks()
+
+    @property
+    def _splits_ranks(self) -> bool:
+        return self.ranks not in (None, "replicate")
 
     def _feed_for(self, sampler: object, batch_sampler: object, outside: bool) -> Feed:
         dataset, workers = self.dataset, self.num_workers
@@ -197,7 +208,7 @@ class DataLoader2(Generic[T_co]):
             )
         if isinstance(dataset, IterDataPipe):
             return PipeFeed(dataset, batching, workers, outside=outside, shuffle=self.shuffle)
-        if self.shuffle or self.ranks not in (None, "replicate"):
+        if self.shuffle or self._splits_ranks:
             raise ValueError("`shuffle` and `ranks` need a pipe: `IterableWrapper(dataset)`")
         return Feed(dataset, batching, workers, outside=outside)
 
@@ -224,34 +235,36 @@ class DataLoader2(Generic[T_co]):
     def __iter__(self) -> Iterator[T_co]:
         """Start the next epoch, or go on from the state that was loaded."""
         ranks = self._join_ranks()
-        if self._has_begun:
-            self._position = Position(self._position.epoch + 1)
-        position, self._has_begun = self._position, True
+        position = self._progress.begin()
         delivered = position.delivered.setdefault(ranks.number, [0] * self._feed.workers)
         level = current_level()
         order = Order(self._drawn_seed(), position.epoch, ranks, level, self.shuffle, (*delivered,))
+        in_step = self._team if self.ranks in ("pad", "drop") else None
+        if self._team:
+            steps = sum(map(sum, position.delivered.values())) if in_step else 0
+            self._team.begin(mix(order.seed, order.epoch, steps), delivered)
         requests = self._feed.requests(order)
-        if self.num_workers:
-            pool = self._ready_pool()
+        pool = self._ready_pool() if self.num_workers else None
+        if pool:
             batches = pool.begin(order, requests, delivered)
         else:
-            pool, batches = (
-                None,
-                _counted(self._feed.job.answers(order, WHOLE, requests), delivered),
-            )
+            batches = _counted(self._feed.job.answers(order, WHOLE, requests), delivered)
         if self._feed.outside:
             batches = self._feed.batching.of_elements(batches)
-        if self._team and self.ranks in ("pad", "drop"):
-            batches = self._team.in_step(batches, position.delivered, pad=self.ranks == "pad")
-        return self._epoch([map(pinned, batches) if self.pin_memory else batches], position, pool)
+        if in_step:
+            batches = map(_raised, batches)
+            batches = in_step.in_step(batches, position.delivered, pad=self.ranks == "pad")
+        epoch = self._epoch([batches], position, pool)
+        if isinstance(self._feed, IndexedFeed):
+            epoch = map(_raised, epoch)  # Outside the generator, which the error would end.
+        return map(pinned, epoch) if self.pin_memory else epoch
 
     def _epoch(
         self, batches: list[Iterator[T_co]], position: Position, pool: Pool | None
     ) -> Iterator[T_co]:
         try:
             yield from batches.pop()  # Not kept in a variable, where a traceback would hold it.
-            if self._position is position:
-                self._position, self._has_begun = Position(position.epoch + 1), False
+            self._progress.finish(position)
         finally:
             if pool and not self.persistent_workers:
                 pool.close()
@@ -276,7 +289,7 @@ class DataLoader2(Generic[T_co]):
 
     def __len__(self) -> int:
         """The exact number of batches on this rank, or TypeError if that is not known."""
-        rank, total = self._team.shard if self._team else WHOLE
+        rank, total = rank_in(self.process_group) if self._splits_ranks else WHOLE
         # Elements are dealt in turn, so the first rank is the longest and the last the shortest.
         decider = {"pad": 0, "drop": total - 1}.get(self.ranks or "", rank)
         return self._feed.length(Shard(decider, total))
@@ -286,24 +299,30 @@ class DataLoader2(Generic[T_co]):
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next `iter()` runs. Without this, epochs count up from 0."""
-        if self._has_begun or at_least("epoch", epoch, 0) != self._position.epoch:
-            self._position, self._has_begun = Position(at_least("epoch", epoch, 0)), False
+        self._progress.set_epoch(epoch)
+        for sampler in (self.sampler, self.batch_sampler):
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was delivered, in a form that JSON can hold."""
-        return checkpoint.save(self._identity, self._drawn_seed(), self._position)
+        return checkpoint.save(self._identity, self._drawn_seed(), self._progress.position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next `iter()` go on from `state`, which an equal loader must have saved."""
         rank = self._join_ranks().number
-        self._seed, self._position = checkpoint.load(state, self._identity, rank)
-        self._has_begun = False
+        seed, position = checkpoint.load(state, self._identity, rank)
+        if self._feed.own_generator():
+            raise ValueError(
+                "A sampler with its own `generator` can't be replayed; leave that out, and give "
+                "the loader a `seed`"
+            )
+        self._seed = seed
+        self._progress.move_to(position)
 
     @cached_property
     def _pipeline(self) -> list[str]:
-        from typedpipes.loading.fingerprint import fingerprint
-
-        return fingerprint(self.dataset)
+        return self._feed.describe()
 
     @property
     def _identity(self) -> Identity:
@@ -328,6 +347,12 @@ class DataLoader2(Generic[T_co]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _raised(answer: Any) -> Any:
+    if type(answer) is Failed:
+        raise answer.errors.pop()
+    return answer
 
 
 def _counted(batches: Iterator[T], delivered: list[int]) -> Iterator[T]:

@@ -9,7 +9,7 @@ from time import monotonic
 from typing import Any
 
 from typedpipes.core.settings import Shard
-from typedpipes.loading.jobs import Order
+from typedpipes.loading.jobs import Failed, Order
 from typedpipes.loading.remote_errors import RemoteError
 from typedpipes.loading.transport import Channel, Packed, pack, unpack
 from typedpipes.loading.worker import Assignment, Signal, serve
@@ -102,6 +102,8 @@ class Pool:
                 self._request(worker, requests)
                 turns.append(worker)
                 delivered[worker.number] += 1
+                if type(answer) is Failed:
+                    answer.errors.append(answer.errors.pop().rebuild())
                 yield answer
         self.settle()
 

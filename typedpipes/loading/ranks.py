@@ -17,7 +17,12 @@ POLICIES = """\
   "uneven"     every element exactly once, for evaluation
   "replicate"  every rank reads everything"""
 
-_FAILED, _EMPTY, _READY = range(3)
+_STARTING, _FAILED, _EMPTY, _READY = range(4)
+
+_OUT_OF_STEP = (
+    "The ranks are at different places, so their shares would overlap. Make each call of `iter`, "
+    "`set_epoch` and `load_state_dict`, and each `break`, on all ranks"
+)
 
 _side_groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 
@@ -57,6 +62,12 @@ class Team:
         dist.all_gather(everyone, mine, group=self._group)
         return [each.tolist() for each in everyone]
 
+    def begin(self, mark: int, mine: list[int]) -> None:
+        """Make sure that all ranks start the same epoch, which `mark` stands for."""
+        reports = self.gather([_STARTING, mark, *mine])
+        if any(report[:2] != [_STARTING, mark] for report in reports):
+            raise RuntimeError(_OUT_OF_STEP)
+
     def in_step(
         self, batches: Iterator[Any], delivered: dict[int, list[int]], *, pad: bool
     ) -> Iterator[Any]:
@@ -71,10 +82,12 @@ class Team:
             except StopIteration:
                 batch = []
             except Exception:
-                self.gather([_FAILED, *mine])
+                self.gather([_FAILED, 0, *mine])
                 raise
-            reports = self.gather([_READY if batch else _EMPTY, *mine])
+            reports = self.gather([_READY if batch else _EMPTY, 0, *mine])
             states = [report[0] for report in reports]
+            if _STARTING in states:
+                raise RuntimeError(_OUT_OF_STEP)
             if _FAILED in states:
                 raise RuntimeError(
                     f"The loader of rank {states.index(_FAILED)} failed; see its log"
@@ -82,7 +95,7 @@ class Team:
             if _READY not in states or (_EMPTY in states and not pad):
                 return
             for rank, report in enumerate(reports):
-                delivered.setdefault(rank, [])[:] = report[1:]
+                delivered.setdefault(rank, [])[:] = report[2:]
             if _EMPTY in states:
                 # Borrowing works for a rank that has nothing at all, and needs no state to resume.
                 lender = states.index(_READY)

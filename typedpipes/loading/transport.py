@@ -159,14 +159,26 @@ def _reduce_tensor(tensor: torch.Tensor) -> Any:
     is_plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
     if not is_plain or tensor.requires_grad or tensor.is_quantized or not tensor.numel():
         return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
+    # In the order of its memory, so that a layout such as channels_last survives.
+    order = (
+        sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+        if not tensor.is_contiguous()
+        else None
+    )
+    dense = tensor if order is None else tensor.permute(order).contiguous()
     memory: Any
     try:
-        memory = tensor.contiguous().numpy()
+        memory = dense.numpy()
     except (TypeError, RuntimeError):  # numpy lacks the dtype, or a view is yet to be resolved.
-        memory = (
-            tensor.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8).numpy()
-        )
-    return _tensor, (pickle.PickleBuffer(memory), str(tensor.dtype)[6:], tuple(tensor.shape))
+        memory = dense.clone().view(-1).view(torch.uint8).numpy()
+    rebuilt = _tensor, (pickle.PickleBuffer(memory), str(dense.dtype)[6:], tuple(dense.shape))
+    if order is None:
+        return rebuilt
+    return _permuted, (*rebuilt[1], sorted(range(len(order)), key=order.__getitem__))
+
+
+def _permuted(buffer: Any, dtype: str, shape: tuple[int, ...], order: list[int]) -> torch.Tensor:
+    return _tensor(buffer, dtype, shape).permute(order)
 
 
 def _tensor(buffer: Any, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:

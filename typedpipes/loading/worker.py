@@ -16,7 +16,7 @@ from typedpipes.core import pickling
 from typedpipes.core.dice import mix
 from typedpipes.core.settings import Shard
 from typedpipes.hints import describe
-from typedpipes.loading.jobs import Job, Order
+from typedpipes.loading.jobs import Failed, Job, Order
 from typedpipes.loading.remote_errors import RemoteError
 from typedpipes.loading.transport import Channel, Packed, pack, unpack
 
@@ -37,12 +37,12 @@ class Assignment:
 
     def __reduce__(self) -> tuple[Any, ...]:
         last = getattr(self.job, "pipe", self.dataset)
-        return _unpickled, (pickling.dumps((self.job, self.dataset, self.init_fn), last),)
+        return _unpickled, pickling.dumps((self.job, self.dataset, self.init_fn), last)
 
 
-def _unpickled(data: bytes) -> "Assignment | Exception":
+def _unpickled(data: bytes, shared: list[object]) -> "Assignment | Exception":
     try:
-        return Assignment(*pickling.loads(data))
+        return Assignment(*pickling.loads(data, shared))
     except Exception as error:  # Reported as the answer to the first request.
         return error
 
@@ -83,6 +83,8 @@ def _answers(
         if first_epoch and assignment.init_fn:
             assignment.init_fn(workers.number)
         for batch in assignment.job.answers(order, workers, requests):
+            if type(batch) is Failed:
+                batch = Failed([RemoteError(batch.errors.pop(), workers.number)])
             yield _packed(batch)
     except Exception as error:
         yield pack(RemoteError(error, workers.number))

@@ -37,7 +37,7 @@ class Concater(MapDataPipe[T]):
     def __getitem__(self, index: Any) -> T:
         offset = index if index >= 0 else position(index, len(self))
         for datapipe in self.datapipes:
-            keys = datapipe._keys()
+            keys = datapipe._index_order()
             if offset < len(keys):
                 return datapipe[keys[offset]]
             offset -= len(keys)
@@ -89,12 +89,12 @@ class Zipper(MapDataPipe[T_co]):
     def _element_type(self) -> Hint:
         return subscript(tuple, tuple(pipe.element_type for pipe in self.datapipes))
 
-    def _keys(self) -> Sequence[Any]:
-        return min((pipe._keys() for pipe in self.datapipes), key=len)
+    def _index_order(self) -> Sequence[Any]:
+        return min((pipe._index_order() for pipe in self.datapipes), key=len)
 
     def __getitem__(self, index: Any) -> T_co:
         # Counted from each pipe's own end, the elements would not belong together.
-        if isinstance(index, int) and index < 0 and isinstance(self._keys(), range):
+        if isinstance(index, int) and index < 0 and isinstance(self._index_order(), range):
             index = position(index, len(self))
         row: Any = tuple([pipe[index] for pipe in self.datapipes])
         return row  # type: ignore[no-any-return]

@@ -55,7 +55,7 @@ class SequenceWrapper(MapDataPipe[T]):
     def _traits(self) -> Traits:
         return Traits(unverified=True)
 
-    def _searched(self) -> list[object]:
+    def _source_holders(self) -> list[object]:
         return [self.sequence] if isinstance(self.sequence, MapDataPipe) else []
 
     def _element_type(self) -> Hint:
@@ -65,9 +65,9 @@ class SequenceWrapper(MapDataPipe[T]):
     def _needs(self) -> list[Need]:
         return []
 
-    def _keys(self) -> Sequence[Any]:
+    def _index_order(self) -> Sequence[Any]:
         if not isinstance(self.sequence, Mapping):
-            return super()._keys()
+            return super()._index_order()
         if len(self._key_list) != len(self.sequence):
             self._key_list = list(self.sequence)
         return self._key_list
@@ -108,7 +108,7 @@ class IterToMapConverter(MapDataPipe[V]):
         self.key_value_fn = key_value_fn and function("key_value_fn", key_value_fn)
         self._loaded: SequenceWrapper[V] | None = None
 
-    def _searched(self) -> list[object]:
+    def _source_holders(self) -> list[object]:
         return [self.datapipe]
 
     def _element_type(self) -> Hint:
@@ -116,8 +116,15 @@ class IterToMapConverter(MapDataPipe[V]):
         pair = substitute(signature_of(fn).returns, {}) if fn else self.datapipe.element_type
         return column_type(pair, 1)
 
-    def _keys(self) -> Sequence[Any]:
-        return self._load()._keys()
+    def _index_order(self) -> Sequence[Any]:
+        return self._load()._index_order()
+
+    def _forget(self) -> None:
+        self._loaded = None
+
+    def _needs(self) -> list[Need]:
+        wanted = signature_of(self.key_value_fn).parameters if self.key_value_fn else ()
+        return [Need(self.datapipe, substitute(hint, {})) for hint in wanted[:1]]
 
     def _load(self) -> SequenceWrapper[V]:
         if self._loaded is None:

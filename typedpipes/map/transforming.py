@@ -15,6 +15,7 @@ from typedpipes.core.dice import Dice, mix
 from typedpipes.core.failures import located
 from typedpipes.core.passes import current_pass
 from typedpipes.core.pipes import MapDataPipe
+from typedpipes.core.process import process_rank
 from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.settings import fresh_seed
 from typedpipes.core.sources import source_text, stated_source
@@ -66,8 +67,8 @@ class Mapper(MapDataPipe[U]):
     def _traits(self) -> Traits:
         return Traits(unverified=True)
 
-    def _keys(self) -> Sequence[Any]:
-        return self.datapipe._keys()
+    def _index_order(self) -> Sequence[Any]:
+        return self.datapipe._index_order()
 
     def __getitem__(self, index: Any) -> U:
         element = self.datapipe[index]
@@ -107,7 +108,7 @@ class Batcher(MapDataPipe[DataChunk[T]]):
     def __getitem__(self, index: Any) -> DataChunk[T]:
         start = position(index, len(self)) * self.batch_size
         source = self.datapipe
-        keys = source._keys()[start : start + self.batch_size]
+        keys = source._index_order()[start : start + self.batch_size]
         batch: DataChunk[T] = self.wrapper_class([source[key] for key in keys])
         return batch
 
@@ -124,7 +125,7 @@ class Shuffler(MapDataPipe[T]):
     (['a', 'b', 'c'], True)
 
     With no `seed`, each iteration and each epoch of a `DataLoader2` or of new workers has its own
-    order, and plain indexing has one that is drawn on first use.
+    order. Other indexing has one order, which is drawn now and is the same on all ranks.
     """
 
     def __init__(
@@ -138,15 +139,20 @@ class Shuffler(MapDataPipe[T]):
         self.indices = indices
         self.seed = seed
         self.enabled = True
-        self._own_seed: int | None = None
+        # Ranks that index the pipe must agree, however they are seeded.
+        self._is_alone = process_rank().total == 1
+        self._own_seed = fresh_seed() if self._is_alone and seed is None else 0
         self._orders: dict[int | None, Sequence[Any]] = {}
 
     @property
     def _traits(self) -> Traits:
         return Traits(random=True, dormant=not self.enabled)
 
-    def _searched(self) -> list[object]:
+    def _source_holders(self) -> list[object]:
         return [self.datapipe]
+
+    def _forget(self) -> None:
+        self._orders.clear()
 
     def __getitem__(self, index: Any) -> T:
         return self.datapipe[self._order()[index]]
@@ -154,7 +160,7 @@ class Shuffler(MapDataPipe[T]):
     def _order(self) -> Sequence[Any]:
         seed = self._current_seed() if self.enabled else None
         if (order := self._orders.get(seed)) is None:
-            order = self.datapipe._keys() if self.indices is None else self.indices
+            order = self.datapipe._index_order() if self.indices is None else self.indices
             if seed is not None:
                 order = list(Dice(seed).shuffled(order))
             if len(self._orders) >= _ORDERS_KEPT:
@@ -168,10 +174,10 @@ class Shuffler(MapDataPipe[T]):
             return run.seed_for(self, self.seed)
         if self.seed is not None:
             return _seed_in_epoch_zero(self.seed)
-        if (worker := get_worker_info()) is not None:  # Each worker must draw the same.
+        worker = get_worker_info()
+        # Under another dataset, such as a `Subset`, an index may have to keep its meaning.
+        if worker is not None and self._is_alone and isinstance(worker.dataset, MapDataPipe):
             return worker.seed - worker.id
-        if self._own_seed is None:
-            self._own_seed = fresh_seed()
         return self._own_seed
 
     def __len__(self) -> int:
