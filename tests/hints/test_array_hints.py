@@ -160,3 +160,13 @@ def test_array_spec():
     assert array_spec(jax(Float32, "b 3")) == (torch.Tensor, Shape("b 3"), torch.float32)
     assert array_spec(NDArray[np.floating]) == (np.ndarray, None, None)
     assert array_spec(int) is array_spec(torch.Tensor | None) is array_spec(Literal[1]) is None
+
+
+def test_long_tensor_and_its_kin_are_tensors_of_one_dtype():
+    assert issubtype(torch.LongTensor, torch.Tensor)
+    assert issubtype(Annotated[torch.Tensor, torch.int64], torch.LongTensor | None)
+    assert overlaps(torch.Tensor, torch.FloatTensor)
+    assert not overlaps(torch.LongTensor, torch.FloatTensor)
+    assert issubinstance(zeros(2, device="meta"), Annotated[torch.FloatTensor, Shape("2")])
+    assert not issubinstance(zeros(2), torch.LongTensor)
+    assert array_spec(torch.BoolTensor) == (torch.Tensor, None, torch.bool)

@@ -144,3 +144,13 @@ def test_a_description_is_short(value, start):
 )
 def test_format_hint(hint, text):
     assert format_hint(hint) == text
+
+
+@pytest.mark.parametrize(
+    "url", ["http://u:SECRET@h/a?token=SECRET", f"http://u:{'SECRET' * 50}@h/a?{'SECRET' * 50}"]
+)
+def test_credentials_are_not_shown(url):
+    for value in (url, [(url,)], url.encode(), bytearray(url.encode()), {url: url}, OSError(url)):
+        text = str(mismatch(value, dict[str, int]))
+        assert "SECRET" not in text
+        assert "http://h/a" in text

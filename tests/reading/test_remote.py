@@ -6,6 +6,7 @@ import pickle
 import threading
 import time
 import traceback
+import zlib
 from base64 import b64encode
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -16,7 +17,7 @@ import pytest
 from reading.archive_builders import tar_of, zip_of
 from torch.utils.data import DataLoader
 
-from typedpipes.formats.locations import redact
+from typedpipes.hints.redaction import redact
 from typedpipes.iter import FileLister, FileOpener, FSSpecFileLister, HttpReader
 
 
@@ -114,6 +115,29 @@ def test_gzip_encoding_is_decoded_and_checked(server):
         fetch(server, reply(packed[:-12], headers=headers))
 
 
+@pytest.mark.parametrize("wbits", [15, -15])
+def test_deflate_encoding_is_decoded_and_checked(server, wbits):
+    packed, headers = zlib.compress(b"text" * 999, wbits=wbits), {"Content-Encoding": "deflate"}
+    assert fetch(server, reply(packed, headers=headers)) == b"text" * 999
+    with pytest.raises(ConnectionError, match="cut short"):
+        fetch(server, reply(packed[:-3], headers=headers))
+    twice = reply(gzip.compress(packed), headers={"Content-Encoding": "deflate, gzip"})
+    assert fetch(server, twice) == b"text" * 999
+
+
+@pytest.mark.parametrize("encoding", ["br", "compress", "gzip, other"])
+def test_an_encoding_that_cannot_be_decoded_is_an_error(server, monkeypatch, encoding):
+    monkeypatch.setattr("urllib3.BaseHTTPResponse.CONTENT_DECODERS", ["gzip"])
+    with pytest.raises(OSError, match=f"Content-Encoding '{encoding}'"):
+        fetch(server, reply(b"packed", headers={"Content-Encoding": encoding}))
+
+
+def test_a_part_is_accepted_only_if_it_was_asked_for(server):
+    assert fetch(server, reply(b"ab", status=206), headers={"Range": "bytes=0-1"}) == b"ab"
+    with pytest.raises(OSError, match="HTTP 206"):
+        fetch(server, reply(b"ab", status=206))
+
+
 def test_transient_failures_are_retried(server, pauses):
     def hang_up(request):
         request.close_connection = True
@@ -190,6 +214,16 @@ def test_forked_workers_open_their_own_connections(server):
         ("got 'https://h/a?sv=1&sig=a%2Fb/c': 403", "got 'https://h/a?sv=1': 403"),
         ("https://h/a?t=0123456789abcdef0123456789abcdef", "https://h/a"),
         ("https://h/get?file=a.tar", None),
+        ("https://u:12/x@h/a", "https://h/a"),
+        ("s3://KEY:12/x@bucket", "s3://bucket"),
+        ("http://localhost:80/a@b/c", None),
+        ("http://example.com:80/a@b/c", None),
+        ("https://h/a?0123456789abcdef", "https://h/a"),
+        ("https://h/a?v=1&eyJh.eyJz.c2ln", "https://h/a?v=1"),
+        ("https://h/a?raw", None),
+        ("https://h/x.tar/why?because_it_is_a_long_name.txt", None),
+        ("https://h/a?token=ab::cd", "https://h/a"),
+        ("tar://a?token=ab::simplecache::s3://b/c", "tar://a::simplecache::s3://b/c"),
         ("me@home/what?key=1", None),
     ],
 )

@@ -274,3 +274,18 @@ def test_a_point_is_ambiguous_in_a_file_with_decimal_commas(file):
     ]
     plain = file("sales;price\n1.5;2,5\n1.234;3\n").parse_csv_as_dict(into=row)
     assert [each["sales"] for each in plain] == [1.5, 1.234]
+
+
+@pytest.mark.parametrize(
+    "above", ["word,n\ncat,1\n", "word,n\n", ",word\n0,cat\n", "word,n,\ncat,1\n\n", "a,b\nc,d\n"]
+)
+def test_a_row_that_spells_more_fields_than_the_header_drops_nothing(file, above):
+    class Row(TypedDict):
+        word: str
+        label: NotRequired[str]
+
+    table, count = file(above + "word,label\ndog,2\n"), above.count("\n")
+    with pytest.raises(ValueError, match=f"(?s)skip_lines={count}.*line {count + 1}"):
+        list(table.parse_csv_as_dict(into=Row))
+    rows = table.parse_csv_as_dict(into=Row, skip_lines=count)
+    assert list(rows) == [{"word": "dog", "label": "2"}]

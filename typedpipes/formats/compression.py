@@ -5,6 +5,7 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import IO, Literal, Protocol, TypeAlias
 
 from typedpipes.formats.chunks import CHUNK_SIZE, chunks_of, stream_of, take
@@ -44,7 +45,7 @@ def codec_of(head: bytes) -> Codec | None:
 def decompress(chunks: Iterator[bytes], codec: Codec) -> Iterator[bytes]:
     """Yield the decompressed content of `chunks`, in pieces of bounded size."""
     if codec == "gzip":
-        return _decompress_frames(chunks, _GzipDecompressor)
+        return _decompress_frames(chunks, partial(_ZlibDecompressor, "gzip", 16 + zlib.MAX_WBITS))
     if codec == "bz2":
         import bz2
 
@@ -55,6 +56,14 @@ def decompress(chunks: Iterator[bytes], codec: Codec) -> Iterator[bytes]:
         return _decompress_frames(chunks, lzma.LZMADecompressor)
     module = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
     return _decompress_frames(chunks, import_extra(module, "backports.zstd").ZstdDecompressor)
+
+
+def inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Like `decompress`, for HTTP's `deflate`, which comes with or without a zlib header."""
+    head = next(filter(None, chunks), b"")
+    wbits = zlib.MAX_WBITS if head and head[0] & 0x0F == zlib.DEFLATED else -zlib.MAX_WBITS
+    start = partial(_ZlibDecompressor, "deflate", wbits)
+    yield from _decompress_frames(chain([head], chunks), start)
 
 
 def decompressed(stream: IO[bytes], name: str, codec: Codec | None) -> IO[bytes]:
@@ -107,11 +116,11 @@ def _open_decompressed(source: IO[bytes], name: str, codec: Codec | None) -> IO[
     return stream_of(content())
 
 
-class _GzipDecompressor:
+class _ZlibDecompressor:
     """zlib with the interface of the other codecs. A small file takes twice as long in GzipFile."""
 
-    def __init__(self) -> None:
-        self._zlib = zlib.decompressobj(16 + zlib.MAX_WBITS)
+    def __init__(self, name: str, wbits: int) -> None:
+        self._name, self._zlib = name, zlib.decompressobj(wbits)
         self.eof, self.needs_input, self.unused_data = False, True, b""
 
     def decompress(self, data: bytes, max_length: int) -> bytes:
@@ -121,7 +130,7 @@ class _GzipDecompressor:
             from gzip import BadGzipFile
 
             cause = "CRC check failed" if "data check" in str(error) else str(error)
-            raise BadGzipFile(f"The gzip data is damaged: {cause}") from None
+            raise BadGzipFile(f"The {self._name} data is damaged: {cause}") from None
         self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data
         self.needs_input = len(piece) < max_length
         return piece

@@ -5,10 +5,11 @@ import reprlib
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from typedpipes.formats.csv_rows import Dialect, Row, row_reader
+from typedpipes.hints.redaction import redact
 
 SEARCHED_LINES = 100
 """How far down a file its header may be."""
@@ -45,8 +46,9 @@ def refuse_other_delimiter(lines: Sequence[str], dialect: Dialect) -> None:
     for delimiter in DELIMITERS[1:]:
         if all(len(_first_row([row], {**dialect, "delimiter": delimiter})) > 1 for row in rows):
             raise ValueError(
-                f"The first row, {_SHORT.repr(lines[0].strip())}, is separated by {delimiter!r}. "
-                f"Pass delimiter={delimiter!r}, or delimiter=',' if it is a single column."
+                f"The first row, {_SHORT.repr(redact(lines[0].strip()))}, is separated by "
+                f"{delimiter!r}. Pass delimiter={delimiter!r}, "
+                "or delimiter=',' if it is a single column."
             )
 
 
@@ -71,6 +73,26 @@ def find_header(
     return best
 
 
+def refuse_table_above(
+    lines: Sequence[str], header: Header, names: Collection[str], skipped: int
+) -> None:
+    """Raise if the lines above `header` may be a table, in which it is only a row of data."""
+    at, dialect = header
+    chosen = _first_row(lines[at:], dialect)
+    above = [_first_row([line], dialect) for line in lines[:at]]
+    alike = [row for row in above if len(row) == len(chosen) or _width(row) == _width(chosen)]
+    # A title has one cell, though a spreadsheet pads it to the table's width.
+    has_rows = any(sum(bool(cell.strip()) for cell in row) > 1 for row in alike)
+    has_name = not set(map(loosely, names)).isdisjoint(map(loosely, chain.from_iterable(alike)))
+    unbroken = at > 1 and all(_is_full(row, chosen) for row in above[-2:])
+    if has_rows and (has_name or unbroken):
+        raise ValueError(
+            "This line names the most fields, but the lines above it look like a table too. "
+            f"If it is the header, pass skip_lines={skipped + at}. If it is data, pass "
+            "fieldnames=, and skip_lines= to pass over the real header."
+        )
+
+
 def find_columns(header: Row, names: Collection[str], required: Collection[str]) -> dict[str, int]:
     """Return the index of each of `names` in `header`: spelled exactly, or else loosely."""
     exact, loose = defaultdict(list), defaultdict(list)
@@ -88,7 +110,8 @@ def find_columns(header: Row, names: Collection[str], required: Collection[str])
     missing = [name for name in (required if columns else names) if name not in columns]
     if missing:
         raise ValueError(
-            f"The header has no column for {_SHORT.repr(missing)}; it has {_SHORT.repr(header)}. "
+            f"The header has no column for {_SHORT.repr(missing)}; "
+            f"it has {_SHORT.repr(list(map(redact, header)))}. "
             "Rename the fields or make them optional. For a CSV file with no header, pass "
             "fieldnames=; for one with an unusual separator, delimiter=."
         )
@@ -116,8 +139,16 @@ def _first_row(lines: Sequence[str], dialect: Dialect) -> Row:
 
 
 def _has_full_row(lines: Sequence[str], dialect: Dialect, header: Row) -> bool:
-    rows = (_first_row([line], dialect) for line in lines)
-    return any(len(row) == len(header) and all(map(str.strip, row)) for row in rows)
+    return any(_is_full(_first_row([line], dialect), header) for line in lines)
+
+
+def _is_full(row: Row, header: Row) -> bool:
+    return len(row) == len(header) and all(map(str.strip, row))
+
+
+def _width(row: Row) -> int:
+    """The number of cells, without those of trailing separators."""
+    return max((index + 1 for index, cell in enumerate(row) if cell.strip()), default=0)
 
 
 def _with_spacing(dialect: Dialect, header: Row) -> Dialect:

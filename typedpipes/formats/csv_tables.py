@@ -142,8 +142,13 @@ def _find_table(
     if not csv_format.gives_only_text:
         dialect = {**dialect, "quoting": csv.QUOTE_MINIMAL}  # Fields, not quotes, give the types.
     if csv_format.fieldnames is None:
-        lines_above, dialect = csv_header.find_header(head, schema.hints, schema.required, dialect)
-        lines = _from_line(lines, csv_format.skip_lines + lines_above + 1)
+        header = csv_header.find_header(head, schema.hints, schema.required, dialect)
+        first = csv_format.skip_lines + header.lines_above + 1
+        try:
+            csv_header.refuse_table_above(head, header, schema.hints, csv_format.skip_lines)
+        except ValueError as error:
+            return [Fault(first, error)]
+        lines, dialect = _from_line(lines, first), header.dialect
     else:
         csv_header.refuse_other_delimiter(head, dialect)
     return _split_off_header(text.checked(split_rows(lines, dialect)), csv_format.fieldnames)

@@ -13,9 +13,10 @@ from typing import IO, TYPE_CHECKING
 from urllib.parse import unquote, urlencode, urlsplit
 
 from typedpipes.formats.chunks import CHUNK_SIZE, stream_of
-from typedpipes.formats.compression import decompress
+from typedpipes.formats.compression import decompress, inflate
 from typedpipes.formats.lazy import LazyStream
-from typedpipes.formats.locations import hiding_credentials, redact, redact_queries
+from typedpipes.formats.locations import hiding_credentials
+from typedpipes.hints.redaction import redact, redact_queries
 
 if TYPE_CHECKING:
     import urllib3
@@ -30,6 +31,16 @@ _ERRORS_BY_STATUS = {
     404: FileNotFoundError,
     410: FileNotFoundError,
 }
+
+# urllib3 decodes these too, but it takes a body that is cut for a whole one.
+_DECODERS: dict[str, Callable[[Iterator[bytes]], Iterator[bytes]]] = {
+    "gzip": partial(decompress, codec="gzip"),
+    "x-gzip": partial(decompress, codec="gzip"),
+    "deflate": inflate,
+    "zstd": partial(decompress, codec="zstd"),
+}
+# What servers put in `Content-Encoding` for a body that is sent as it is.
+_UNENCODED = ("", "identity", "none", "binary", "utf-8", "aws-chunked")
 
 _requesting = ContextVar("requesting", default=False)
 
@@ -70,7 +81,9 @@ class HttpClient:
                 if not 200 <= response.status < 300:
                     kind = _ERRORS_BY_STATUS.get(response.status, OSError)
                     raise kind(f"HTTP {response.status} {response.reason} from {redact(url)}")
-                yield from _decoded_body(response)
+                if response.status == 206 and "range" not in map(str.lower, self.headers or ()):
+                    raise OSError(f"HTTP 206 from {redact(url)}: it sent only a part of the file")
+                yield from _decoded_body(response, redact(url))
             finally:
                 response.close()  # A connection whose body was read has gone back to the pool.
                 response.release_conn()
@@ -115,17 +128,25 @@ class HttpClient:
             _requesting.reset(requesting)
 
 
-def _decoded_body(response: urllib3.BaseHTTPResponse) -> Iterator[bytes]:
+def _decoded_body(response: urllib3.BaseHTTPResponse, name: str) -> Iterator[bytes]:
     def received(decode: bool) -> Iterator[bytes]:
         while chunk := response.read1(CHUNK_SIZE, decode_content=decode):
             yield chunk
         if response.length_remaining:
             raise EOFError(f"{response.length_remaining:,} bytes are missing")
 
-    # urllib3 decodes gzip too, but it takes a body that is cut for a whole one.
-    if response.headers.get("Content-Encoding", "").lower() in ("gzip", "x-gzip"):
-        return decompress(received(decode=False), "gzip")
-    return received(decode=True)
+    header = response.headers.get("Content-Encoding", "").lower()
+    if header == "br" and header in response.CONTENT_DECODERS:
+        return received(decode=True)
+    body = received(decode=False)
+    for encoding in map(str.strip, reversed(header.split(","))):
+        if encoding in _DECODERS:
+            # An empty piece would read as the end to the next decoder.
+            body = _DECODERS[encoding](filter(None, body))
+        elif encoding not in _UNENCODED:
+            fix = "Install brotli" if header == "br" else "Have the server send gzip or plain data"
+            raise OSError(f"Can't decode the Content-Encoding {header!r} of {name}. {fix}")
+    return body
 
 
 @contextmanager

@@ -6,29 +6,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from typedpipes.hints.redaction import USERINFO, redact, redact_queries
+
 MAX_LINK_DEPTH = 40
 """The most links that are followed in a row, as in Linux."""
 
-_USERINFO = re.compile(
-    r"""
-    (?<=://) (?<!abfs://) (?<!abfss://)   # Azure puts the container before the @
-    (?: [^/?\s]* @
-      | [^/:\s]+ : (?! : | \\ | / | \d+/ ) [^@\s]* @   # a password with a bare slash, not a port
-        (?: [^/?\s]* @ )?
-    )
-    """,
-    re.VERBOSE,
-)
-_QUERY = re.compile(r"""(\?|#(?=\w*token=))([^\s"'<>?]*=[^\s"<>]*?)(?=::|[:,)']*(?:[\s"<>]|$))""")
-_SECRET_PARAMETER = re.compile(
-    r"""
-    [^=]* (?: sig | token | key | secret | pass | pwd | auth | cred | session | hmac | jwt
-            | policy | expires | x-amz- | x-goog- ) [^=]* =
-    | code=
-    | (?! id= | file= | name= ) [^=]* = [\w%+=~-]{24,} $   # a long opaque value is likely a token
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
 _LAST_QUERY = re.compile(r"\.\w+(\?[^/.][^/]*)$")  # Any other `?` may be part of a member's name.
 
 
@@ -94,30 +76,8 @@ def hiding_credentials(url: str) -> Iterator[None]:
             raise
         # Libraries keep the URL in attributes and in chained errors, so none of them may travel.
         message = str(error)
-        for userinfo in _USERINFO.findall(url):
+        for userinfo in USERINFO.findall(url):
             message = message.replace(userinfo, "")
         builtin = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
         kind = builtin if issubclass(builtin, (OSError, ImportError)) else OSError
         raise kind(redact_queries(redact(message))) from None
-
-
-def redact(text: str) -> str:
-    """Remove user names, passwords and secret query parameters from the URLs in `text`.
-
-    >>> redact("can't read https://ann:hunter2@example.com/a.tar?v=2&token=s3cret")
-    "can't read https://example.com/a.tar?v=2"
-    """
-    if "://" not in text or not ("@" in text or "?" in text or "#" in text):
-        return text
-    return redact_queries(_USERINFO.sub("", text))
-
-
-def redact_queries(text: str) -> str:
-    """Remove secret query parameters from `text`, whose URLs may lack a scheme and a host."""
-    return _QUERY.sub(_public_query, text)
-
-
-def _public_query(query: re.Match[str]) -> str:
-    pairs = query[2].split("&")
-    kept = [pair for pair in pairs if not any(map(_SECRET_PARAMETER.match, re.split("[;#]", pair)))]
-    return query[1] + "&".join(kept) if kept else ""

@@ -12,9 +12,10 @@ from typedpipes.formats.handlers import (
     basichandlers,
     picklehandler,
 )
-from typedpipes.formats.locations import extension_of, redact
+from typedpipes.formats.locations import extension_of
 from typedpipes.formats.streams import read_bytes
 from typedpipes.hints import describe
+from typedpipes.hints.redaction import redact
 
 UNHANDLED: Final = object()
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, TypeAlias
 
-from typedpipes.formats.locations import is_macos_litter, redact, split_query
+from typedpipes.formats.locations import is_macos_litter, split_query
 from typedpipes.formats.streams import named
+from typedpipes.hints.redaction import redact
 
 KeyRule: TypeAlias = Literal["first_dot", "last_dot"]
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from typedpipes.formats.locations import redact
+from typedpipes.hints.redaction import redact
 
 MAX_SHARDS = 10_000_000
 """The most names that one pattern may stand for."""

@@ -16,8 +16,9 @@ from typing import IO, TYPE_CHECKING, Any, NoReturn, TypeAlias
 from typedpipes.formats.chunks import chunks_of, stream_of
 from typedpipes.formats.http import HttpClient, is_http
 from typedpipes.formats.lazy import LazyStream, Opener
-from typedpipes.formats.locations import hiding_credentials, is_macos_litter, is_url, redact
+from typedpipes.formats.locations import hiding_credentials, is_macos_litter, is_url
 from typedpipes.formats.streams import duplicate
+from typedpipes.hints.redaction import redact
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem

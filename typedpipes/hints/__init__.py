@@ -2,6 +2,7 @@
 
 from typedpipes.hints.arrays import ArraySpec, Finite, Shape, array_spec
 from typedpipes.hints.checks import compile_check, compile_loop, issubinstance
+from typedpipes.hints.declared import annotations_of
 from typedpipes.hints.diagnosis import mismatch
 from typedpipes.hints.display import describe, format_hint
 from typedpipes.hints.errors import ValidationError, format_rows, printable
@@ -9,7 +10,7 @@ from typedpipes.hints.forms import require_hint, union_members, union_of, unwrap
 from typedpipes.hints.generics import Typed, type_arguments, type_of
 from typedpipes.hints.overlap import overlaps
 from typedpipes.hints.records import Field, fields_of, record_kind
-from typedpipes.hints.resolution import annotations_of, resolve
+from typedpipes.hints.resolution import resolve
 from typedpipes.hints.scopes import Namespace, remember_scope
 from typedpipes.hints.signatures import CallSignature, signature_of, written_signature
 from typedpipes.hints.solver import Solution, solve

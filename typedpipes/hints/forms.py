@@ -9,6 +9,8 @@ from collections import abc
 from collections.abc import Iterable, Iterator
 from typing import IO, Annotated, Any, Literal, NamedTuple, Never, TypeVar, get_args
 
+import torch
+
 from typedpipes.hints.resolution import Resolver, resolve
 from typedpipes.hints.scopes import caller_scope, reference_text, remember_running_scopes
 from typedpipes.hints.syntax import (
@@ -34,6 +36,7 @@ GUARDS = spellings("TypeGuard", "TypeIs")
 TYPE_FORM = spellings("TypeForm")
 _ALIASES = spellings("TypeAliasType")
 _NEW_TYPES = spellings("NewType")
+_TENSOR_TYPE: Any = type(torch.LongTensor)
 _QUALIFIERS = spellings("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
 _SYNONYMS: dict[Hint, Hint] = {
     None: types.NoneType,
@@ -128,6 +131,8 @@ def _inner(hint: Hint) -> Hint:
         return resolve(hint, None)
     if is_jaxtyping(hint):
         return hint.array_type
+    if isinstance(hint, _TENSOR_TYPE):  # `LongTensor` and its kin don't derive from `Tensor`.
+        return annotate(torch.Tensor, (hint.dtype,))
     return next((new for old, new in _SYNONYMS.items() if old is hint), hint)
 
 
@@ -249,15 +254,14 @@ def require_hint(hint: Hint) -> Hint:
     """
     if type(hint) is type and hint.__module__ == "builtins":
         return hint
-    if not _is_type(hint):
+    if not is_type(hint):
         raise _not_a_type(hint, hint)
     if any(reference_text(part) is not None for part in walk(hint)):
         hint = resolve(hint, None, caller_scope())
     for part in walk(hint):
-        if not (_is_type(part) or part is ... or isinstance(part, list | tuple)):
+        if not may_be_argument(part):
             raise _not_a_type(part, hint)
-        arity = _ARITIES.get(origin_of(part))
-        if arity and len(get_args(part)) not in (0, arity):
+        if arity := wanted_arity(part):
             raise TypeError(
                 f"Expected a type, but {part!r} should have {arity} argument{'s' * (arity > 1)}; "
                 "write a choice of types as `A | B`"
@@ -266,7 +270,19 @@ def require_hint(hint: Hint) -> Hint:
     return hint
 
 
-def _is_type(hint: object) -> bool:
+def wanted_arity(hint: Hint) -> int | None:
+    """How many arguments a generic should have, if it has some other number."""
+    arity = _ARITIES.get(origin_of(hint))
+    return None if len(get_args(hint)) in (0, arity) else arity
+
+
+def may_be_argument(part: object) -> bool:
+    """Whether `part` may stand between a generic's brackets."""
+    return is_type(part) or part is ... or isinstance(part, list | tuple)
+
+
+def is_type(hint: object) -> bool:
+    """Whether `hint` is a type, leaving its arguments aside."""
     if any(hint is special for special in (Annotated, *UNION)):
         return False
     kinds = (type, Recursion, *VARIABLES, *_ALIASES, *_NEW_TYPES)

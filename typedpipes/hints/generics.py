@@ -8,9 +8,9 @@ from typing import IO, Any, Literal, get_args
 from typing_extensions import is_typeddict
 
 from typedpipes.hints.ancestry import bindings_of, class_of, is_subclass, lineage, parameters_of
+from typedpipes.hints.declared import annotations_of
 from typedpipes.hints.forms import Form, TupleLayout, forms_of, tuple_layout, union_of
 from typedpipes.hints.records import extra_items, fields_of, record_kind
-from typedpipes.hints.resolution import annotations_of
 from typedpipes.hints.syntax import Hint, subscript, substitute
 
 _FIXED_ITEMS: dict[Any, Hint] = {

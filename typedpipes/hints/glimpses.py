@@ -20,10 +20,12 @@ import numpy as np
 import torch
 
 from typedpipes.hints.arrays import ARRAYS, dtype_name
+from typedpipes.hints.redaction import redact
 
 _MAX_TEXT = 160
 _MAX_STRING = 60
 _MAX_ITEMS = 6
+_MAX_URL = 8192
 _CHEAP = (
     *(types.NoneType, types.GenericAlias, numbers.Number, range, os.PathLike, uuid.UUID),
     *(datetime.date, datetime.time, datetime.timedelta),
@@ -32,7 +34,7 @@ _CHEAP = (
 
 
 def short_repr(value: object) -> str:
-    """A short repr that never fails."""
+    """A short repr that never fails, and leaves out the credentials in URLs."""
     try:
         return clipped(_glimpse(value, depth=2))
     except Exception:
@@ -61,12 +63,22 @@ def _glimpse(value: Any, depth: int) -> str:
     if isinstance(value, types.FunctionType | types.MethodType | types.BuiltinFunctionType):
         return f"<function {value.__qualname__}>"
     if isinstance(value, str | bytes | bytearray):
-        return repr(value[:_MAX_STRING]) + "..." * (len(value) > _MAX_STRING)
+        return _opening(value)
     if isinstance(value, int) and value.bit_length() > 128:
         return f"<int of {value.bit_length()} bits>"
     if isinstance(value, _CHEAP):
-        return repr(value)
+        return redact(repr(value))
     return _contents(value, depth)
+
+
+def _opening(value: str | bytes | bytearray) -> str:
+    # Redacted before it is cut, because a password is known by the `@` that follows it.
+    head = value[:_MAX_URL]
+    if isinstance(head, str):
+        head = redact(head)
+    else:
+        head = type(head)(redact(head.decode("latin-1")), "latin-1")
+    return repr(head[:_MAX_STRING]) + "..." * (len(head) > _MAX_STRING or len(value) > _MAX_URL)
 
 
 def _contents(value: Any, depth: int) -> str:

@@ -8,8 +8,9 @@ from typing import Any, Literal, NamedTuple, Never
 from typing_extensions import get_protocol_members, is_typeddict
 
 from typedpipes.hints.ancestry import bindings_of, class_of, lineage
+from typedpipes.hints.declared import annotations_of, resolve_all
 from typedpipes.hints.forms import layers, unwrap
-from typedpipes.hints.resolution import annotations_of, resolve, resolve_all
+from typedpipes.hints.resolution import resolve
 from typedpipes.hints.scopes import raw_annotations
 from typedpipes.hints.syntax import (
     Hint,

@@ -7,13 +7,7 @@ from collections import ChainMap
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from typedpipes.hints.scopes import (
-    Namespace,
-    annotated_object,
-    raw_annotations,
-    reference_text,
-    scope_of,
-)
+from typedpipes.hints.scopes import Namespace, annotated_object, reference_text, scope_of
 from typedpipes.hints.syntax import LITERAL, UNPACK, Hint, Recursion, annotate, join, map_children
 
 _UNKNOWN: Any = object()
@@ -37,37 +31,17 @@ def resolve(
     return resolved
 
 
-def annotations_of(
-    fn_or_class: object, localns: Namespace | None = None, *, strict: bool = False
-) -> dict[str, Hint]:
-    """The resolved annotations of a function, or of a class and its bases.
-
-    >>> def repeat(text: "str", times: int) -> "list[str]": ...
-    >>> annotations_of(repeat)
-    {'text': <class 'str'>, 'times': <class 'int'>, 'return': list[str]}
-
-    Partials and `functools.wraps` are followed. Unknown names are treated as in `resolve`.
-    """
-    target = annotated_object(fn_or_class)
-    owners = reversed(target.__mro__) if isinstance(target, type) else [target]
-    hints: dict[str, Hint] = {}
-    for owner in owners:
-        hints |= resolve_all(raw_annotations(owner), owner, localns, strict=strict)
-    return hints
+def name_of(owner: object) -> str:
+    """What a message calls the function, class or alias that has some annotations."""
+    return getattr(owner, "__qualname__", getattr(owner, "__name__", "a hint"))
 
 
-def resolve_all(
-    written: dict[str, Hint],
-    owner: object,
-    localns: Namespace | None = None,
-    *,
-    strict: bool = False,
-) -> dict[str, Hint]:
-    """Resolve several of `owner`'s annotations, with one warning for them all."""
-    resolver = Resolver(owner, localns)
-    hints = {name: resolver.resolve(hint) for name, hint in written.items()}
-    resolver.report(strict)
-    return hints
+def warn_unchecked(owner: object, problem: str, fix: str) -> None:
+    """Warn, once, that a part of `owner`'s annotations is taken as `Any`."""
+    identity = f"{getattr(owner, '__module__', '')}: {problem}"
+    if identity not in _warned:
+        warnings.warn(f"{problem}, so that part is not checked. {fix}", stacklevel=4)
+        _warned.add(identity)
 
 
 class Resolver:
@@ -92,9 +66,11 @@ class Resolver:
         outer = self._scope
         self._scope = self._with_own_names(hint, outer)
         recursion = self._open[text] = Recursion(text)
-        recursion.value = self.resolve(self._evaluate(_parse(text)))
-        del self._open[text]
-        self._scope = outer
+        try:
+            recursion.value = self.resolve(self._evaluate(_parse(text)))
+        finally:
+            del self._open[text]
+            self._scope = outer
         return recursion.value
 
     def report(self, strict: bool = False) -> None:
@@ -102,15 +78,11 @@ class Resolver:
         if not self.missing:
             return
         names = ", ".join(map(repr, dict.fromkeys(self.missing)))
-        place = getattr(self._owner, "__qualname__", getattr(self._owner, "__name__", "a hint"))
-        problem = f"Cannot resolve {names} in the annotations of {place}"
+        problem = f"Cannot resolve {names} in the annotations of {name_of(self._owner)}"
         fix = "Define or import it at run time, outside `if TYPE_CHECKING`."
         if strict:
             raise NameError(f"{problem}. {fix}", name=self.missing[0])
-        identity = f"{getattr(self._owner, '__module__', '')}: {problem}"
-        if identity not in _warned:
-            warnings.warn(f"{problem}, so that part is not checked. {fix}", stacklevel=3)
-            _warned.add(identity)
+        warn_unchecked(self._owner, problem, fix)
 
     def _with_own_names(self, reference: Hint, scope: Namespace) -> Namespace:
         """Add what a `ForwardRef` knows: a TypedDict's inherited fields name their own module."""

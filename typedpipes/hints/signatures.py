@@ -7,16 +7,17 @@ import typing
 from collections import abc
 from typing import Any, Concatenate, NamedTuple, get_args
 
+import numpy as np
 import torch
 from typing_extensions import Format
 
 from typedpipes.hints.ancestry import bindings_of, class_of, lineage, parameters_of
+from typedpipes.hints.declared import annotations_of
 from typedpipes.hints.forms import forms_of, tuple_layout
 from typedpipes.hints.generics import Typed, type_of
 from typedpipes.hints.records import record_kind
-from typedpipes.hints.resolution import annotations_of
-from typedpipes.hints.scopes import annotated_object
-from typedpipes.hints.syntax import Hint, origin_of, subscript, substitute, variables_in
+from typedpipes.hints.scopes import annotated_object, raw_annotations
+from typedpipes.hints.syntax import Hint, origin_of, spellings, subscript, substitute, variables_in
 
 # From 3.14 `inspect.signature` evaluates annotations, and fails on a name that is not defined.
 _UNEVALUATED: dict[str, Any] = (
@@ -131,8 +132,14 @@ def _as_seen_from(instance: Hint, method: object, hints: dict[str, Hint]) -> dic
 def _constructor(fn: Any, hint: Hint, cls: Any) -> CallSignature:
     if cls is type:
         return CallSignature(returns=type)
+    if cls is reversed:  # It returns whatever `__reversed__` does.
+        return CallSignature(returns=abc.Iterator[Any])
+    if issubclass(cls, np.generic):  # `np.float32([1, 2])` is an array.
+        return CallSignature()
     if hint is cls and (parameters := parameters_of(cls)) and hasattr(cls, "__class_getitem__"):
         hint = subscript(cls, parameters) if _all_plain(parameters) else cls
+    if hints := _factory_hints(hint, cls):
+        return _read(cls if fn is hint else fn, hints, hints["return"])
     if record_kind(cls) == "namedtuple":
         bindings = bindings_of(hint)
         hints = {name: substitute(h, bindings) for name, h in annotations_of(cls).items()}
@@ -140,6 +147,19 @@ def _constructor(fn: Any, hint: Hint, cls: Any) -> CallSignature:
         method = annotated_object(cls.__init__ if inspect.isfunction(cls.__init__) else cls.__new__)
         hints = _as_seen_from(hint, method, annotations_of(method))
     return _read(cls if fn is hint else fn, hints, hint)
+
+
+def _factory_hints(hint: Hint, cls: Any) -> dict[str, Hint]:
+    """The hints of a metaclass's `__call__` or a `__new__` that says it returns something else."""
+    for method in map(annotated_object, (type(cls).__call__, cls.__new__)):
+        if not inspect.isfunction(method) or "return" not in raw_annotations(method):
+            continue
+        hints = _as_seen_from(hint, method, annotations_of(method))
+        first = next(iter(written_signature(method).parameters), "")
+        own = (*cls.__mro__[:-1], *spellings("Self"), *variables_in(hints.get(first)))
+        if class_of(hints["return"]) not in own:
+            return hints
+    return {}
 
 
 def _all_plain(variables: tuple[object, ...]) -> bool:
