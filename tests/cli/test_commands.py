@@ -105,7 +105,7 @@ def test_a_wrong_target(run, command, target, message):
 def test_profile(run):
     status, out, _ = run("profile", "project:clean", "--limit", "5")
     assert status == 0
-    assert out.splitlines()[4].split()[:4] == ["batch(2)", "DataChunk[int]", "10", "5"]
+    assert out.splitlines()[4].split()[:3] == ["batch(2)", "10", "5"]
     assert "The bottleneck is map(slow), added at project.py:" in out
     assert run("profile", "project:stops")[0] == 1
 

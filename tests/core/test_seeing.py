@@ -1,6 +1,6 @@
 from kit import Numbers, show
 
-from typedpipes.iter import IterableWrapper
+from typedpipes.iter import FileLister, IterableWrapper
 from typedpipes.map import SequenceWrapper
 
 
@@ -68,3 +68,9 @@ def test_profile_counts_each_stage():
     assert all(stage.own_seconds > 0 for stage in result.stages)
     assert result.bottleneck.stage in str(result).splitlines()[-1]
     assert SequenceWrapper(range(9)).profile(limit=2).stages[-1].elements_out == 2
+
+
+def test_a_wrapper_that_an_op_added_is_not_shown(tmp_path):
+    pipe = FileLister(tmp_path).open_files()
+    assert "IterableWrapper" not in f"{pipe} {pipe.explain()} {pipe.to_mermaid()} {pipe.profile()}"
+    assert "open_files()" in pipe.to_mermaid()

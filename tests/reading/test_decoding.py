@@ -309,3 +309,21 @@ def test_a_question_mark_in_a_remote_member_is_no_query():
     files = IterableWrapper([("s3://b/x.tar/why?.txt", b"so")])
     assert list(files.webdataset().decode()) == [{"__key__": "s3://b/x.tar/why?", ".txt": "so"}]
     assert [value for _, value in files.routed_decode()] == ["so"]
+
+
+@pytest.mark.parametrize(
+    "array",
+    [
+        np.arange(6, dtype=">i2").reshape(2, 3).T,
+        np.array(1.5),
+        np.zeros((0, 3)),
+        np.array(["text"]),
+    ],
+)
+def test_npy_gives_what_numpy_loads(array):
+    np.save(file := io.BytesIO(), array)
+    found = basichandlers("npy", file.getvalue())
+    np.testing.assert_array_equal(found, array, strict=True)
+    assert found.flags.writeable
+    with pytest.raises((ValueError, EOFError)):
+        basichandlers("npy", file.getvalue()[:-2])

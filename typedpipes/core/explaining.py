@@ -1,14 +1,19 @@
 """Showing a graph of pipes, as text and as a Mermaid diagram."""
 
+import re
 import textwrap
+from collections.abc import Container
 
 from typedpipes.core.element_types import element_type_of
 from typedpipes.core.layout import columns
-from typedpipes.core.node import Node, graph_of
+from typedpipes.core.node import Graph, Node, graph_of
 from typedpipes.core.origin import label_of, site_of
 from typedpipes.core.settings import WHOLE, Settings, Shard
 from typedpipes.core.starting import planned
 from typedpipes.hints import format_hint, printable
+
+# An underscore is plain only inside a word.
+_MARKUP = re.compile(r"[^\w ,.=()\[\]']|(?<![^\W_])_|_(?![^\W_])")
 
 
 def type_text(pipe: Node) -> str:
@@ -20,6 +25,19 @@ def stage_name(pipe: Node) -> str:
     """The pipe's label, with its number if it is one of several branches."""
     branch = vars(pipe).get("instance_id", vars(pipe).get("side"))
     return label_of(pipe) + (f"[{branch}]" if isinstance(branch, int) else "")
+
+
+def shown_graph(root: Node, keep: Container[int] = ()) -> Graph:
+    """The graph without the wrappers that ops put around iterables, but for those to `keep`."""
+    graph = graph_of(root)
+    hidden = {
+        key for key, (pipe, _) in graph.items() if "_implied" in vars(pipe) and key not in keep
+    }
+    return {
+        key: (pipe, [source for source in sources if id(source) not in hidden])
+        for key, (pipe, sources) in graph.items()
+        if key not in hidden or pipe is root
+    }
 
 
 def _split_places(root: Node) -> tuple[set[int], str | None]:
@@ -44,9 +62,9 @@ def _split_places(root: Node) -> tuple[set[int], str | None]:
 
 def explain(root: Node) -> str:
     """A line for each stage, sources first."""
-    graph = graph_of(root)
-    numbers = {key: number for number, key in enumerate(graph, 1)}
     places, remark = _split_places(root)
+    graph = shown_graph(root, keep=places)
+    numbers = {key: number for number, key in enumerate(graph, 1)}
     rows = [("#", "stage", "yields", "added at")]
     for key, (pipe, sources) in graph.items():
         above = [numbers[id(source)] for source in sources]
@@ -68,9 +86,9 @@ def printable_lines(lines: list[str]) -> str:
 
 def to_mermaid(root: Node) -> str:
     """A flowchart with a node for each stage, and the element type on each arrow."""
-    graph = graph_of(root)
-    names = {key: f"s{number}" for number, key in enumerate(graph, 1)}
     places, _ = _split_places(root)
+    graph = shown_graph(root, keep=places)
+    names = {key: f"s{number}" for number, key in enumerate(graph, 1)}
     lines = ["flowchart TD"]
     for key, (pipe, sources) in graph.items():
         note = "<br/><i>work is split here</i>" * (key in places)
@@ -85,4 +103,4 @@ def to_mermaid(root: Node) -> str:
 
 def _quoted(text: str) -> str:
     """Write all but the plainest characters as entities, so that a label is never markup."""
-    return "".join(c if c.isalnum() or c in " ,.=()[]'" else f"#{ord(c)};" for c in text)
+    return _MARKUP.sub(lambda found: f"#{ord(found[0])};", text)

@@ -151,7 +151,7 @@ class Pipe(Node, metaclass=PipeMeta):
             return True
 
     def __repr__(self) -> str:
-        labels = [label_of(pipe) for pipe, _ in graph_of(self).values()]
+        labels = [label_of(pipe) for pipe, _ in explaining.shown_graph(self).values()]
         if len(labels) > 4:
             labels[1:-2] = [f"({len(labels) - 3} more)"]
         return f"<{format_hint(self._own_hint())}: {' -> '.join(labels)}>"

@@ -9,15 +9,15 @@ from itertools import islice
 from time import perf_counter
 from typing import Any
 
-from typedpipes.core.explaining import stage_name, type_text
+from typedpipes.core.explaining import shown_graph, stage_name, type_text
 from typedpipes.core.layout import columns
-from typedpipes.core.node import Node, graph_of
+from typedpipes.core.node import Node
 from typedpipes.core.origin import site_of
 from typedpipes.core.settings import WHOLE, Settings
 from typedpipes.core.stages import Stage
 from typedpipes.core.starting import run_with
 
-_BAR = 20
+_BAR = 12
 
 
 @dataclass
@@ -52,19 +52,19 @@ class Profile:
 
     def __repr__(self) -> str:
         total, worst = self.seconds or 1, self.bottleneck
-        rows = [("stage", "yields", "in", "out", "own time", "", "")]
+        rows = [("stage", "in", "out", "own time", "", "", "yields")]
         for each in self.stages:
             share = each.own_seconds / total
             read = "" if each.elements_in is None else f"{each.elements_in:,}"
             figures = (read, f"{each.elements_out:,}", _duration(each.own_seconds), f"{share:.0%}")
-            rows.append((each.stage, each.element_type, *figures, "█" * round(share * _BAR)))
+            rows.append((each.stage, *figures, "█" * round(share * _BAR), each.element_type))
         each_takes = _duration(worst.own_seconds / max(1, worst.elements_out))
         verdict = (
             f"The bottleneck is {worst.stage}, added at {worst.site}: "
             f"{worst.own_seconds / total:.0%} of {_duration(self.seconds)}, "
             f"{each_takes} an element."
         )
-        return "\n".join([*columns(rows, right={2, 3, 4, 5}), "", verdict])
+        return "\n".join([*columns(rows, right={1, 2, 3, 4}), "", verdict])
 
 
 def _duration(seconds: float) -> str:
@@ -80,7 +80,7 @@ class _Clock(threading.local):
 
 def profile(root: Node, limit: int | None, step: Callable[[], object] = lambda: None) -> Profile:
     """Read `limit` elements in this process, calling `step` after each."""
-    graph = {key: entry for key, entry in graph_of(root).items() if entry[0]._is_iter_pipe}
+    graph = {key: entry for key, entry in shown_graph(root).items() if entry[0]._is_iter_pipe}
     figures = {
         key: StageProfile(stage_name(pipe), site_of(pipe), type_text(pipe))
         for key, (pipe, _) in graph.items()
@@ -88,7 +88,7 @@ def profile(root: Node, limit: int | None, step: Callable[[], object] = lambda: 
     clock = _Clock()
 
     def timed(stage: Stage, elements: Iterator[Any]) -> Iterator[Any]:
-        mine, end = figures[id(stage.pipe)], object()
+        mine, end = figures.get(id(stage.pipe)) or StageProfile("", "", ""), object()
         while True:
             booked, began = clock.booked, perf_counter()
             element = next(elements, end)

@@ -143,7 +143,9 @@ def as_pipe(source: Iterable[T]) -> IterDataPipe[T]:
         return source
     if not _is_iterable(source):
         raise TypeError(f"The source must be a pipe or an iterable but got {describe(source)}")
-    return IterableWrapper(source)
+    wrapper = IterableWrapper(source)
+    vars(wrapper)["_implied"] = True  # The user wrote no such stage, so it is not shown as one.
+    return wrapper
 
 
 def only_pipes(op: str, sources: Iterable[object], kind: type = IterDataPipe) -> None:

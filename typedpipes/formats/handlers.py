@@ -1,6 +1,8 @@
 """Handlers: functions of an extension and bytes, which give a value, or None to pass."""
 
+import functools
 import io
+import math
 import pickle
 import re
 from codecs import BOM_UTF8
@@ -162,9 +164,24 @@ def _any_json() -> Callable[[bytes], object]:
     return json_decoder(Any)
 
 
+_NPY_VERSION_1 = b"\x93NUMPY\x01\x00"
+
+
+@functools.lru_cache(maxsize=1024)
+def _npy_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Parsing it is most of the time that a small array takes, and a dataset has few kinds."""
+    return np.lib.format.read_array_header_1_0(io.BytesIO(header))
+
+
 def _load_numpy(data: bytes) -> object:
     if not data.startswith((np.lib.format.MAGIC_PREFIX, b"PK")):  # numpy would call it a pickle.
         raise ValueError(f"This is not a numpy file: it starts with {data[:16]!r}")
+    if data.startswith(_NPY_VERSION_1):
+        start = 10 + int.from_bytes(data[8:10], "little")
+        shape, column_major, dtype = _npy_header(data[8:start])
+        if dtype.kind in "biufc" and len(data) - start == math.prod(shape) * dtype.itemsize:
+            values = np.frombuffer(data, dtype, offset=start).copy()
+            return values.reshape(shape, order="F" if column_major else "C")
     loaded = np.load(io.BytesIO(data), allow_pickle=False)
     if isinstance(loaded, np.ndarray):
         return loaded

@@ -22,7 +22,7 @@ _READ_SIZE = 1 << 20
 
 def import_parquet() -> Any:
     """Return `pyarrow.parquet`, or raise an error that says how to install it."""
-    return import_extra("pyarrow.parquet", "'typedpipes[pyarrow]'")
+    return import_extra("pyarrow.parquet", "pyarrow")
 
 
 def read_parquet(

@@ -1,11 +1,14 @@
 """Carrying an exception out of a worker with its type, its arguments and its notes."""
 
+import os
 import pickle
 import traceback
 from collections.abc import Iterator
 from typing import Any
 
 import cloudpickle
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class WorkerTraceback(Exception):
@@ -17,7 +20,7 @@ class RemoteError:
 
     def __init__(self, error: BaseException, worker: int) -> None:
         cls = type(error)
-        self._text = f"in worker {worker}\n" + "".join(traceback.format_exception(error)).rstrip()
+        self._text = _traceback_text(error, worker)
         self._summary = f"{cls.__name__}: {error}"
         self._class = (cls.__module__, cls.__qualname__, id(cls)), _dumped(cls)
         reduces_itself = any(
@@ -39,7 +42,7 @@ class RemoteError:
             vars(error).update({name: pickle.loads(data) for name, data in self._state.items()})
         except Exception:  # Whatever went wrong, the worker's error is the one to report.
             error = RuntimeError(self._summary)
-        error.__cause__ = WorkerTraceback(self._text)
+        error.__cause__ = WorkerTraceback(self._text) if self._text else None
         return error
 
     def _from_parts(self) -> BaseException:
@@ -55,6 +58,15 @@ class RemoteError:
         base.__init__(error, *built_from)
         error.args = tuple(map(pickle.loads, self._args))
         return error
+
+
+def _traceback_text(error: BaseException, worker: int) -> str | None:
+    report = traceback.TracebackException.from_exception(error)
+    if hasattr(error, "typedpipes_facts"):  # It names its stage, so our own frames say nothing.
+        report.stack[:] = [each for each in report.stack if not each.filename.startswith(_PACKAGE)]
+    if not (report.stack or report.__cause__):
+        return None
+    return f"in worker {worker}\n" + "".join(report.format()).rstrip()
 
 
 def _builtin_base(cls: type[BaseException]) -> Any:
