@@ -76,7 +76,7 @@ def hiding_credentials(url: str) -> Iterator[None]:
             raise
         # Libraries keep the URL in attributes and in chained errors, so none of them may travel.
         message = str(error)
-        for userinfo in USERINFO.findall(url):
+        for userinfo in re.findall(USERINFO, url):
             message = message.replace(userinfo, "")
         builtin = next(cls for cls in type(error).__mro__ if cls.__module__ == "builtins")
         kind = builtin if issubclass(builtin, (OSError, ImportError)) else OSError

@@ -63,6 +63,7 @@ class Code:
         self._indent = 0
         self._variables = itertools.count(1)
         self._constants: dict[str, Any] = {"Mismatch": Mismatch, "REFUSALS": REFUSALS}
+        self._constants |= {"dict": dict, "len": len}  # As built-ins they cost a fifth of a check.
 
     def constant(self, value: object) -> str:
         """The name under which the code can read `value`."""

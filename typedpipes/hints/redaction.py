@@ -2,8 +2,8 @@
 
 import re
 
-USERINFO = re.compile(
-    r"""
+# Left for `re` to compile on first use, which most programs never come to.
+USERINFO = r"""(?x)
     (?<=://) (?<!abfs://) (?<!abfss://)   # Azure puts the container before the @
     (?: [^/?\s]* @
       | (?: [^/:\s]+ : (?! : | \\ | / | \d{1,5}/ )   # a password with a bare slash, not a port
@@ -12,30 +12,22 @@ USERINFO = re.compile(
           | (?! localhost: ) [\w%+-]+ : \d (?= [^@?\s]* @ [^/\s]+ / )
         ) [^@\s]* @ (?: [^/?\s]* @ )?
     )
-    """,
-    re.VERBOSE,
-)
-_QUERY = re.compile(
-    r"""
+"""
+_QUERY = r"""(?x)
     ( \? | \#(?=\w*token=) )
     ( [^\s"'<>?]* = [^\s"<>]*? | [\w%+~.&:-]+? )
     (?= :: (?: \w+ :: )* [\w+]+ ://   # the next link of an fsspec chain
       | [:,)']* (?: [\s"<>] | $ )
     )
-    """,
-    re.VERBOSE,
-)
-_SECRET_PARAMETER = re.compile(
-    r"""
+"""
+_SECRET_PARAMETER = r"""(?xi)
     [^=]* (?: sig | token | key | secret | pass | pwd | auth | cred | session | hmac | jwt
             | policy | expires | x-amz- | x-goog- ) [^=]* =
     | code=
     | (?! id= | file= | name= ) [^=]* = [\w%+=~-]{24,} $   # a long opaque value is likely a token
     | (?: [\w%+~:-]{16,} (?:==)? | eyJ[\w.-]+ ) $   # so is one with no name
     | [\w-]* (?: token | secret ) [\w-]* $
-    """,
-    re.VERBOSE | re.IGNORECASE,
-)
+"""
 
 
 def redact(text: str) -> str:
@@ -46,15 +38,15 @@ def redact(text: str) -> str:
     """
     if "://" not in text or not ("@" in text or "?" in text or "#" in text):
         return text
-    return redact_queries(USERINFO.sub("", text))
+    return redact_queries(re.sub(USERINFO, "", text))
 
 
 def redact_queries(text: str) -> str:
     """Remove secret query parameters from `text`, whose URLs may lack a scheme and a host."""
-    return _QUERY.sub(_public_query, text)
+    return re.sub(_QUERY, _public_query, text)
 
 
 def _public_query(query: re.Match[str]) -> str:
-    pairs = query[2].split("&")
-    kept = [pair for pair in pairs if not any(map(_SECRET_PARAMETER.match, re.split("[;#]", pair)))]
+    pairs, is_secret = query[2].split("&"), re.compile(_SECRET_PARAMETER).match
+    kept = [pair for pair in pairs if not any(map(is_secret, re.split("[;#]", pair)))]
     return query[1] + "&".join(kept) if kept else ""
