@@ -101,6 +101,7 @@ def test_a_pipe_may_be_its_own_iterator_or_use_slots():
 
         def __next__(self):
             if not self.left:
+                self.left = 3  # Ready for the next epoch, as many hand-written iterators are.
                 raise StopIteration
             self.left -= 1
             return self.left
@@ -109,6 +110,7 @@ def test_a_pipe_may_be_its_own_iterator_or_use_slots():
         __slots__ = ("source",)
 
     assert runtime_validation_enabled()(list)(Countdown()) == list(load(Countdown())) == [2, 1, 0]
+    assert list(Countdown().batch(2)) == [[2, 1], [0]]
     assert list(Countdown().map(str)) == ["2", "1", "0"]
     assert sorted(load(Slotted(Numbers(4).sharding_filter()), 2)) == [0, 2, 4, 6]
 

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import compress, islice, repeat
+from itertools import chain, compress, islice, repeat
 from operator import call
+from types import GeneratorType
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -153,8 +154,10 @@ class Stage:
         if not hasattr(elements, "__next__"):
             found = type(elements).__name__
             raise TypeError(f"`{name_of(op)}.__iter__` must return an iterator, not a {found}")
-        # A pipe that is its own iterator would start again if a wrapper called `iter()` on it.
-        return map(call, repeat(elements.__next__)) if isinstance(elements, Node) else elements
+        if self.traits.foreign and not isinstance(elements, GeneratorType):
+            # A hand-written iterator may start again on `iter()`, or on `next()` after its end.
+            return chain(map(call, repeat(elements.__next__)))
+        return elements
 
     def _bound(self, connect: Callable[[Stage], object]) -> Node:
         def swap(source: Node) -> object:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice, repeat, takewhile
+from itertools import islice, zip_longest
 from typing import Any, Literal, TypeVar, overload
 
 from typedpipes.core.arguments import at_least, function
@@ -23,12 +23,21 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 Chunk = TypeVar("Chunk", bound=list[Any])
 
+_GAP = object()
+
 
 def chunks(
     elements: Iterable[Any], size: int, kind: Callable[[Iterable[Any]], Chunk]
 ) -> Iterator[Chunk]:
     """Cut the elements into lists of `size`, of which the last may be shorter."""
-    return takewhile(len, map(kind, map(islice, repeat(iter(elements)), repeat(size))))
+    elements = iter(elements)
+    # The first shows that there is so much data, before `zip_longest` makes room for it.
+    first = [kind(islice(elements, size))]
+    is_full = len(first[0]) == size
+    if first[0]:
+        yield first.pop()
+    for row in zip_longest(*[elements] * size, fillvalue=_GAP) if is_full else ():
+        yield kind(row if row[-1] is not _GAP else (each for each in row if each is not _GAP))
 
 
 @functional_datapipe("batch")

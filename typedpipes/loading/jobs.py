@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from torch.utils.data import get_worker_info
@@ -132,7 +132,7 @@ class IterableJob:
             if get_worker_info()
             else isolated_if_random(start, seed, GeneratorUse())
         )
-        elements = within(context, own)
+        elements = chain(within(context, own))  # `chain` never asks again after the end.
         if self.batching is None:
             return islice(elements, skip, None)
         return self.batching.of_elements(elements, skip)
