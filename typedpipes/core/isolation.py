@@ -15,7 +15,7 @@ import torch
 
 T = TypeVar("T")
 
-#: How many elements code gets to show that it draws. A swap for each would cost about 20 µs.
+#: How many elements code gets to show that it draws. A swap costs a hundred cheap elements.
 _TRIAL = 16
 
 

@@ -24,6 +24,12 @@ def loop(values, reject, *, CONSTANTS):
             continue
         reject(value)
 """
+_PLAIN_LOOP = """\
+def loop(values, reject, *, CONSTANTS):
+    for value in values:
+        BODY
+        yield value
+"""
 
 # Spares `issubinstance` a walk over the hint on each call. Holding the hint keeps its id unique.
 _recent: dict[int, tuple[Hint, Callable[[object], bool]]] = {}
@@ -85,7 +91,11 @@ def _check(hint: Hint) -> Callable[[object], bool]:
 
 @memoized
 def _loop(hint: Hint) -> Loop:
-    loop: Loop = _generate(hint, _LOOP, fail="raise Mismatch")
+    cannot_raise = rule_for(hint).expression(Code(""), "value") is not None
+    template, fail = (
+        (_PLAIN_LOOP, "reject(value); continue") if cannot_raise else (_LOOP, "raise Mismatch")
+    )
+    loop: Loop = _generate(hint, template, fail)
     return loop
 
 
