@@ -133,3 +133,11 @@ def test_a_split_of_a_shuffled_map_style_pipe_is_stable():
     pipe = IterableWrapper(SequenceWrapper(range(30)).shuffle())
     part = pipe.random_split({"a": 1, "b": 1}, 0, target="a")
     assert list(part) == list(part) == list(load(part, 2))
+
+
+def test_override_seed_draws_both_sides_again():
+    train, valid = IterableWrapper(range(30)).random_split({"train": 2, "valid": 1}, seed=0)
+    before = list(valid)
+    train.override_seed(1)
+    assert list(valid) != before
+    assert sorted([*train, *valid]) == list(range(30))

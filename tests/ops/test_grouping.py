@@ -94,3 +94,8 @@ def test_joining_by_key():
         list(left.zip_with_iter(right.repeat(2), initial))
     with pytest.raises(KeyError):
         list(left.zip_with_map(SequenceWrapper({"a": 1}), initial))
+
+
+def test_a_batch_has_the_methods_of_torchs():
+    (batch,) = Numbers(2).batch(2)
+    assert (batch.as_str("> "), list(batch.raw_iterator())) == ("> [0, 1]", [0, 1])
