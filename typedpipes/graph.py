@@ -8,7 +8,7 @@ from typedpipes.core.element_types import revise
 from typedpipes.core.node import Node, attributes_of, graph_of, sources_of, with_pipes_replaced
 from typedpipes.core.origin import label_of
 from typedpipes.core.pipes import IterDataPipe, MapDataPipe
-from typedpipes.core.planning import is_mark
+from typedpipes.core.planning import declares_split
 from typedpipes.core.settings import checked_shard
 
 __all__ = [
@@ -124,11 +124,7 @@ def apply_sharding(datapipe: P, world_size: int, rank: int) -> P:
     if not isinstance(datapipe, IterDataPipe):
         raise TypeError("`apply_sharding` needs an IterDataPipe; see `.to_iter_datapipe()`")
     share = checked_shard(rank, world_size)
-    marks = [
-        pipe
-        for pipe, _ in graph_of(datapipe).values()
-        if is_mark(pipe) or getattr(pipe, "splits_itself", False)
-    ]
+    marks = [pipe for pipe, _ in graph_of(datapipe).values() if declares_split(pipe)]
     for pipe in marks or [datapipe]:
         vars(pipe)["_rank_share"] = share
     return datapipe

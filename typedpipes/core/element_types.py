@@ -12,6 +12,7 @@ from typedpipes.hints import (
     guarantees,
     issubtype,
     origin_of,
+    signature_of,
     solve,
     substitute,
     type_arguments,
@@ -55,6 +56,13 @@ def item_types_for(pipe: Node, hint: Hint) -> list[Hint]:
         return issubtype(type(pipe), member)
 
     return [item_type(member) for member in union_members(hint) if admits(member)]
+
+
+def needs_of(fn: object, *arguments: tuple[Node, Any]) -> list[Need]:
+    """What `fn`, if any, asks of its arguments, each of which is a source and a column of it."""
+    hints = () if fn is None else signature_of(fn).parameters
+    pairs = zip(arguments, hints, strict=False)
+    return [Need(source, substitute(hint, {}), column) for (source, column), hint in pairs]
 
 
 def solved_types(pipe: Node) -> Solved:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from enum import Enum
 
 
@@ -34,6 +34,13 @@ def current_level() -> Level:
     while level is Level.ALL and before_first_debug_run:
         before_first_debug_run.pop()()
     return level
+
+
+def context_at(level: Level) -> Context:
+    """A copy of this thread's context, in which `level` is chosen."""
+    context = copy_context()
+    context.run(chosen_level.set, level)
+    return context
 
 
 @contextmanager

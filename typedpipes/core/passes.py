@@ -71,6 +71,10 @@ class Pass:
         """Draws that differ by seed, epoch, stage, pass and shard."""
         return Dice(self.seed(chosen))
 
+    def dice_if_shuffling(self, enabled: bool, chosen: int | None) -> Dice | None:
+        """The draws of a shuffle, unless it is switched off and the loader has not woken it."""
+        return self.dice(chosen) if enabled or self.stage.settings.shuffle else None
+
     def seed_for(self, pipe: Node, chosen: int | None) -> int:
         """The seed of a map-style pipe that this pass indexes, which all shards share."""
         if (seed := self._seeds.get(id(pipe))) is None:

@@ -77,6 +77,11 @@ def is_mark(pipe: Node) -> bool:
     return pipe._is_iter_pipe and hasattr(type(pipe), "apply_sharding")
 
 
+def declares_split(pipe: Node) -> bool:
+    """Whether the pipe is a mark, or splits by itself."""
+    return is_mark(pipe) or bool(splits_by_itself(pipe))
+
+
 def plan(graph: Graph, settings: Settings, borrowed: Mapping[int, Input]) -> Stage:
     """Build the stages of one run, and return the last."""
     places = _survey(graph, settings, borrowed)
@@ -124,7 +129,7 @@ def _survey(graph: Graph, settings: Settings, borrowed: Mapping[int, Input]) -> 
         if traits.random or traits.foreign or traits.opens_pipes:
             settings.numbers[key] = len(settings.numbers)
         shuffles = traits.random and (settings.shuffle or not traits.dormant)
-        splits = own and not settings.nested and (is_mark(pipe) or bool(splits_by_itself(pipe)))
+        splits = own and not settings.nested and declares_split(pipe)
         place = places[key] = _Place(pipe, traits, pipe._built_in or not own, [], shuffles, splits)
         place.random, place.dealt, place.steered = shuffles, traits.marks_split, traits.steered
         place.mark = place.pipe if splits else None

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextvars import Context, copy_context
+from contextvars import Context
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, compress, islice, repeat
@@ -23,7 +23,7 @@ from typedpipes.core.dealing import hands
 from typedpipes.core.dice import mix
 from typedpipes.core.hooks import prepare
 from typedpipes.core.isolation import isolated, isolated_if_random
-from typedpipes.core.levels import Level, chosen_level
+from typedpipes.core.levels import Level, context_at
 from typedpipes.core.node import Node, as_written, with_pipes_replaced
 from typedpipes.core.origin import name_of
 from typedpipes.core.passes import Pass, current_pass
@@ -248,9 +248,8 @@ class Input:
 
 def context_for(run: Pass) -> Context:
     """A context in which pipes find the pass and its validation level."""
-    context = copy_context()
+    context = context_at(run.level)
     context.run(current_pass.set, run)
-    context.run(chosen_level.set, run.level)
     return context
 
 

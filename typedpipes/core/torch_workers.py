@@ -6,7 +6,7 @@ from torch.utils.data import ChainDataset, IterableDataset, get_worker_info
 
 from typedpipes.core.node import Graph, Node, attributes_of, pipes_in
 from typedpipes.core.origin import stage_text
-from typedpipes.core.planning import is_mark, splits_by_itself
+from typedpipes.core.planning import declares_split
 from typedpipes.core.settings import Settings, Shard
 
 
@@ -43,7 +43,7 @@ def worker_settings(pipe: Node, graph: Graph) -> Settings:
     if pipe is not dataset:
         if isinstance(dataset, Node) or not isinstance(dataset, IterableDataset):
             return Settings()
-        marked = any(is_mark(each) or splits_by_itself(each) for each, _ in graph.values())
+        marked = any(declares_split(each) for each, _ in graph.values())
         holder = _holder(pipe, dataset, set())
         if not marked and holder is None:
             return Settings()

@@ -71,7 +71,7 @@ class BucketBatcher(IterDataPipe[DataChunk[T]]):
 
     def __iter__(self) -> Iterator[DataChunk[T]]:
         run, bucket_size = running(self), self.batch_size * self.batch_num
-        dice = run.dice(self.seed) if self.enabled or run.stage.settings.shuffle else None
+        dice = run.dice_if_shuffling(self.enabled, self.seed)
 
         def mixed(items: Iterable[Any], pool_size: int, buffer_size: int) -> Iterable[Any]:
             if dice is None or (self.use_in_batch_shuffle and pool_size == 1):

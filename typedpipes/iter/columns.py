@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from typedpipes.core.arguments import function
 from typedpipes.core.edges import column_type, positional_types
-from typedpipes.core.element_types import element_type_of, item_type
+from typedpipes.core.element_types import element_type_of, item_type, needs_of
 from typedpipes.core.node import WHOLE_ELEMENT, Need, Node
 from typedpipes.core.origin import show
 from typedpipes.hints import (
@@ -19,10 +19,8 @@ from typedpipes.hints import (
     guarantees,
     origin_of,
     record_kind,
-    signature_of,
     solve,
     subscript,
-    substitute,
     type_arguments,
     union_of,
     written_signature,
@@ -131,9 +129,7 @@ class Call:
 
     def needs(self, source: Node, fn: Callable[..., Any]) -> list[Need]:
         """What the function's parameters ask of the source."""
-        parameters = signature_of(fn).parameters
-        pairs = zip(parameters, self.columns, strict=False)
-        return [Need(source, substitute(hint, {}), column) for hint, column in pairs]
+        return needs_of(fn, *((source, column) for column in self.columns))
 
     def result_type(self, source: Node, fn: Callable[..., Any], returns: Hint = _Result) -> Hint:
         """The type that `fn` returns, or what the variable in the pattern `returns` stands for."""

@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
 from typedpipes.core.arguments import function, none_or_at_least
-from typedpipes.core.node import Need, Node
+from typedpipes.core.element_types import needs_of
+from typedpipes.core.node import WHOLE_ELEMENT, Need, Node
 from typedpipes.core.passes import running
 from typedpipes.core.pipes import IterDataPipe, MapDataPipe
 from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.traits import Traits
 from typedpipes.core.wrapper import as_pipe, only_pipes
-from typedpipes.hints import Hint, describe, signature_of, subscript, substitute
+from typedpipes.hints import Hint, describe, subscript
 from typedpipes.iter.columns import Call, result_type
 
 __all__ = ["IterKeyZipper", "MapKeyZipper"]
@@ -41,9 +42,8 @@ class _Join:
         return (key, merged) if self.keep_key else merged
 
     def needs(self, source: Node, matches: Node) -> list[Need]:
-        wanted = signature_of(self.merge_fn).parameters if self.merge_fn else ()
-        pairs = zip((source, matches), wanted, strict=False)
-        return Call().needs(source, self.key_fn) + [Need(p, substitute(h, {})) for p, h in pairs]
+        element, match = (source, WHOLE_ELEMENT), (matches, WHOLE_ELEMENT)
+        return needs_of(self.key_fn, element) + needs_of(self.merge_fn, element, match)
 
     def output_type(self, element: Hint, match: Hint) -> Hint:
         pair = partial(subscript, tuple)

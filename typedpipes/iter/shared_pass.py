@@ -44,11 +44,14 @@ class Siblings:
 class _TracedQueue(deque[Any]):
     """In a debug run, a queue that keeps the source of each value."""
 
-    trail: Trail
     source: Source = None
 
+    def __init__(self, trail: Trail) -> None:
+        super().__init__()
+        self._trail = trail
+
     def append(self, value: object, /) -> None:
-        super().append((value, self.trail.last))
+        super().append((value, self._trail.last))
 
     def popleft(self) -> object:
         value, self.source = super().popleft()
@@ -58,10 +61,9 @@ class _TracedQueue(deque[Any]):
 class _SharedPass:
     def __init__(self, source: Iterable[Any], siblings: Siblings, trail: Trail | None) -> None:
         self.elements = iter(source)
-        self.queues = [_TracedQueue() if trail else deque[Any]() for _ in range(siblings.count)]
-        for queue in self.queues:
-            if isinstance(queue, _TracedQueue) and trail:
-                queue.trail = trail
+        self.queues = [
+            _TracedQueue(trail) if trail else deque[Any]() for _ in range(siblings.count)
+        ]
         self.puts = [queue.append for queue in self.queues]
         self.limit = siblings.buffer_size
         self.joined: set[int] = set()

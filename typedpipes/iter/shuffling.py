@@ -94,9 +94,8 @@ class Shuffler(IterDataPipe[T_co]):
         return self.datapipe.element_type
 
     def __iter__(self) -> Iterator[T_co]:
-        run = running(self)
-        if self.enabled or run.stage.settings.shuffle:
-            return shuffled(self.datapipe, self.buffer_size, run.dice(self.seed))
+        if dice := running(self).dice_if_shuffling(self.enabled, self.seed):
+            return shuffled(self.datapipe, self.buffer_size, dice)
         return (element for elements in [self.datapipe] for element in elements)
 
     def __len__(self) -> int:
@@ -122,7 +121,7 @@ class InBatchShuffler(IterDataPipe[DataChunk[T]]):
 
     def __iter__(self) -> Iterator[DataChunk[T]]:
         run = running(self)
-        dice = run.dice(self.seed) if self.enabled or run.stage.settings.shuffle else None
+        dice = run.dice_if_shuffling(self.enabled, self.seed)
         for batch in self.datapipe:
             yield DataChunk(dice.shuffled(batch) if dice else batch)
 

@@ -1,7 +1,6 @@
 """What one worker, or the main process, does in an epoch, for each kind of dataset."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
@@ -12,7 +11,7 @@ from torch.utils.data import get_worker_info
 from typedpipes.core.dice import mix
 from typedpipes.core.failures import as_failure
 from typedpipes.core.isolation import GeneratorUse, isolated_if_random
-from typedpipes.core.levels import Level, at_level, chosen_level
+from typedpipes.core.levels import Level, at_level, context_at
 from typedpipes.core.passes import Pass
 from typedpipes.core.pipes import Items, IterDataPipe, MapDataPipe
 from typedpipes.core.process import process_rank
@@ -122,8 +121,7 @@ class IterableJob:
 
     def answers(self, order: Order, workers: Shard, requests: Iterator[Any]) -> Iterator[Any]:
         skip = order.delivered[workers.number]
-        context = copy_context()
-        context.run(chosen_level.set, order.level)
+        context = context_at(order.level)
         seed = mix(order.seed, order.epoch, *order.ranks.then(workers), "dataset")
         start = partial(iter, self.dataset)
         # A worker's generators are its own already, and are seeded for the epoch.
@@ -155,8 +153,7 @@ class IndexedJob:
             stage = planned(Items(self.dataset), settings)
             context = context_for(Pass(stage, 0, order.level))
         else:
-            context = copy_context()
-            context.run(chosen_level.set, order.level)
+            context = context_at(order.level)
         return (context.run(self._answer, request) for request in requests)
 
     def _answer(self, request: Any) -> Any:

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import torch
 import torch.distributed as dist
 
-from typedpipes.core.settings import Shard
+from typedpipes.core.settings import WHOLE, Shard
 
 Policy: TypeAlias = Literal["pad", "drop", "uneven", "replicate"]
 
@@ -30,7 +30,7 @@ _side_groups: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
 def rank_in(group: Any) -> Shard:
     """This process's place in `group`, or in the default group."""
     if not (dist.is_available() and dist.is_initialized()):
-        return Shard(0, 1)
+        return WHOLE
     if dist.get_rank(group) < 0:
         raise ValueError("`process_group` must include this rank")
     return Shard(dist.get_rank(group), dist.get_world_size(group))

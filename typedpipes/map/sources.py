@@ -8,9 +8,9 @@ from typing import Any, Protocol, TypeVar, overload
 
 from typedpipes.core.arguments import function
 from typedpipes.core.edges import column_type
-from typedpipes.core.element_types import item_type
+from typedpipes.core.element_types import item_type, needs_of
 from typedpipes.core.failures import located
-from typedpipes.core.node import Need
+from typedpipes.core.node import WHOLE_ELEMENT, Need
 from typedpipes.core.pipes import IterDataPipe, MapDataPipe
 from typedpipes.core.registry import functional_datapipe
 from typedpipes.core.settings import Settings
@@ -123,8 +123,7 @@ class IterToMapConverter(MapDataPipe[V]):
         self._loaded = None
 
     def _needs(self) -> list[Need]:
-        wanted = signature_of(self.key_value_fn).parameters if self.key_value_fn else ()
-        return [Need(self.datapipe, substitute(hint, {})) for hint in wanted[:1]]
+        return needs_of(self.key_value_fn, (self.datapipe, WHOLE_ELEMENT))
 
     def _load(self) -> SequenceWrapper[V]:
         if self._loaded is None:
