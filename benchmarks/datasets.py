@@ -7,11 +7,10 @@ import random
 import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from PIL import Image
 from sklearn.datasets import load_sample_image
-from typing_extensions import TypedDict
 
 SHARDS = 4
 

@@ -24,7 +24,7 @@ from benchmarks import racing
 from benchmarks.op_cases import CASES, Case, inputs
 from benchmarks.racing import OURS, Race, in_order
 from typedpipes import DataLoader2, IterDataPipe, MapDataPipe
-from typedpipes.core.registry import registered
+from typedpipes.core.pipes.registry import registered
 
 SMALL, LARGE = 20, 20_000
 INTERFACES = ("method", "class", "DataLoader", "DataLoader2")

@@ -5,12 +5,11 @@ import json
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import pydantic
 import torch
 import webdataset as wds
-from typing_extensions import TypedDict
 
 from benchmarks import datasets
 from benchmarks.racing import OURS, Race, plain

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import msgspec
 import pydantic
 import torch
 import typeguard
-from typing_extensions import TypedDict
 
 from benchmarks.datasets import Row, rows
 from benchmarks.racing import OURS, Race

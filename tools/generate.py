@@ -6,9 +6,9 @@ from pathlib import Path
 
 from op_reference import reference_text
 
-from typedpipes.cli.stub_text import stub_text
 from typedpipes.cli.stubs import sync
-from typedpipes.core.registry import registered
+from typedpipes.core.pipes.registry import registered
+from typedpipes.stubgen.text import stub_text
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = "python tools/generate.py"
@@ -19,7 +19,7 @@ def main() -> int:
     parser.add_argument("--check", action="store_true", help="only fail if a file is stale")
     check = parser.parse_args().check
     files = {
-        "typedpipes/core/methods.pyi": stub_text(registered, COMMAND),
+        "typedpipes/core/pipes/methods.pyi": stub_text(registered, COMMAND),
         "docs/ops.md": reference_text(COMMAND),
     }
     current = [sync(ROOT / name, text, COMMAND, check) for name, text in files.items()]

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import typedpipes
 from typedpipes import IterDataPipe, MapDataPipe
-from typedpipes.cli.stub_scopes import definitions_of, unaliased
-from typedpipes.cli.stub_signatures import (
+from typedpipes.core.pipes.registry import Method, registered
+from typedpipes.stubgen.scopes import definitions_of, unaliased
+from typedpipes.stubgen.signatures import (
     Kind,
     Parameter,
     element_of,
@@ -17,18 +18,23 @@ from typedpipes.cli.stub_signatures import (
     method_signatures,
     signatures_of,
 )
-from typedpipes.cli.stub_syntax import Symbol, Variable, is_form, rewritten, split
-from typedpipes.cli.stub_text import marked
-from typedpipes.core.registry import Method, registered
+from typedpipes.stubgen.syntax import Symbol, Variable, is_form, rewritten, split
+from typedpipes.stubgen.text import marked
 
 #: The modules whose ops serve each task.
 TASKS = {
-    "Start a pipe": ["core.wrapper"],
+    "Start a pipe": ["core.pipes.wrapper"],
     "Find and open files": ["iter.files", "iter.http", "iter.archives", "iter.earlier_names"],
     "Parse and decode": ["iter.lines", "iter.tables", "iter.decoding"],
-    "Transform and check": ["iter.mapping", "core.validators", "iter.selecting"],
+    "Transform and check": ["iter.mapping", "core.pipes.validators", "iter.selecting"],
     "Shuffle, repeat and count": ["iter.shuffling", "iter.sequencing"],
-    "Batch and group": ["iter.batching", "iter.collating", "iter.bucketing", "iter.grouping"],
+    "Batch and group": [
+        "iter.batching",
+        "iter.packing",
+        "iter.collating",
+        "iter.bucketing",
+        "iter.grouping",
+    ],
     "Combine pipes": ["iter.combining", "iter.joining"],
     "Divide a pipe": ["iter.splitting", "iter.branching"],
     "Work ahead and cache": ["iter.concurrency", "iter.caching"],

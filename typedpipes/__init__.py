@@ -1,24 +1,14 @@
 """Typed, runtime-validated DataPipes for PyTorch."""
 
-import gc as _gc
-
-# Defining classes makes no garbage, but can start a walk over all of torch's objects that takes
-# three times as long as this import.
-_was_collecting = _gc.isenabled()
-_gc.disable()
-try:
-    from typedpipes import iter as iter
-    from typedpipes import map as map
-    from typedpipes.core.chunk import DataChunk
-    from typedpipes.core.contracts import argument_validation, runtime_validation
-    from typedpipes.core.levels import runtime_validation_disabled, runtime_validation_enabled
-    from typedpipes.core.pipes import IterDataPipe, MapDataPipe
-    from typedpipes.core.registry import functional_datapipe
-    from typedpipes.hints import Finite, Shape, ValidationError, issubinstance, issubtype
-    from typedpipes.loading import DataLoader2
-finally:
-    if _was_collecting:
-        _gc.enable()
+from typedpipes import iter as iter
+from typedpipes import map as map
+from typedpipes.core.model.chunk import DataChunk
+from typedpipes.core.model.levels import runtime_validation_disabled, runtime_validation_enabled
+from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
+from typedpipes.core.pipes.decorators import argument_validation, runtime_validation
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.hints import Finite, Shape, ValidationError, issubinstance, issubtype
+from typedpipes.loading import DataLoader2
 
 __all__ = [
     "DataChunk",

@@ -1,6 +1,6 @@
 """Turn files into values by their extension, with `routed_decode`, `decode` or a `Decoder`."""
 
-from typedpipes.formats.handlers import (
+from typedpipes.formats.decoding.handlers import (
     Handler,
     audiohandler,
     basichandlers,
@@ -8,7 +8,7 @@ from typedpipes.formats.handlers import (
     imagehandler,
     picklehandler,
 )
-from typedpipes.formats.routing import Decoder
+from typedpipes.formats.decoding.routing import Decoder
 
 __all__ = [
     "Decoder",

@@ -2,14 +2,20 @@
 
 from collections import deque
 from collections.abc import Iterable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
-from typedpipes.core.element_types import revise
-from typedpipes.core.node import Node, attributes_of, graph_of, sources_of, with_pipes_replaced
-from typedpipes.core.origin import label_of
-from typedpipes.core.pipes import IterDataPipe, MapDataPipe
-from typedpipes.core.planning import declares_split
-from typedpipes.core.settings import checked_shard
+from typedpipes.core.model.construction import label_of
+from typedpipes.core.model.node import (
+    Node,
+    attributes_of,
+    graph_of,
+    sources_of,
+    with_pipes_replaced,
+)
+from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
+from typedpipes.core.run.planning import declares_split
+from typedpipes.core.run.settings import checked_shard
+from typedpipes.core.typecheck.element_types import revise
 
 __all__ = [
     "DataPipe",
@@ -22,11 +28,9 @@ __all__ = [
     "traverse_dps",
 ]
 
-DataPipe: TypeAlias = IterDataPipe[Any] | MapDataPipe[Any]
+type DataPipe = IterDataPipe[Any] | MapDataPipe[Any]
 #: Each pipe by its id, with the graph of its sources.
-DataPipeGraph: TypeAlias = dict[int, tuple[DataPipe, "DataPipeGraph"]]
-
-P = TypeVar("P", bound=DataPipe)
+type DataPipeGraph = dict[int, tuple[DataPipe, "DataPipeGraph"]]
 
 
 def traverse_dps(datapipe: DataPipe) -> DataPipeGraph:
@@ -60,7 +64,7 @@ def list_dps(
     return found
 
 
-def find_dps(graph: DataPipeGraph, dp_type: type[P]) -> list[P]:
+def find_dps[P: DataPipe](graph: DataPipeGraph, dp_type: type[P]) -> list[P]:
     """The pipes whose class is exactly `dp_type`."""
     return [pipe for pipe in list_dps(graph) if type(pipe) is dp_type]
 
@@ -113,7 +117,7 @@ def remove_dp(graph: DataPipeGraph, datapipe: DataPipe) -> DataPipeGraph:
     return replace_dp(graph, datapipe, source)
 
 
-def apply_sharding(datapipe: P, world_size: int, rank: int) -> P:
+def apply_sharding[P: DataPipe](datapipe: P, world_size: int, rank: int) -> P:
     """Make the pipe yield only the share of `rank`, at its marks if it has any, and return it.
 
     >>> list(apply_sharding(IterableWrapper(range(5)).map(str), world_size=2, rank=1))

@@ -11,18 +11,18 @@ from contextlib import suppress
 from enum import Enum
 from itertools import islice
 from pathlib import PurePath
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
 
-from typedpipes.core.chunk import DataChunk
-from typedpipes.core.levels import runtime_validation_enabled
-from typedpipes.core.node import attributes_of, sources_of, traits_of
-from typedpipes.core.pipes import IterDataPipe, MapDataPipe
-from typedpipes.core.planning import UnmarkedError
-from typedpipes.core.settings import Settings
-from typedpipes.core.starting import run_with
+from typedpipes.core.model.chunk import DataChunk
+from typedpipes.core.model.levels import runtime_validation_enabled
+from typedpipes.core.model.node import attributes_of, sources_of, traits_of
+from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
+from typedpipes.core.run.planning import UnmarkedError
+from typedpipes.core.run.settings import Settings
+from typedpipes.core.run.starting import run_with
 from typedpipes.hints import describe
 from typedpipes.iter.indexing import MapToIterConverter
 from typedpipes.iter.splitting import ShardingFilter
@@ -30,7 +30,7 @@ from typedpipes.loading import DataLoader2
 
 __all__ = ["Promise", "check_pipe"]
 
-Promise: TypeAlias = Literal[
+type Promise = Literal[
     "types", "second_pass", "independent", "len", "pickle", "shards", "resume", "files"
 ]
 
@@ -58,12 +58,12 @@ def check_pipe(
     pipe need skip only "shards". Our random ops are seeded for the check.
     """
     skipped = {skip} if isinstance(skip, str) else set(skip)
-    if unknown := skipped - set(get_args(Promise)):
-        raise ValueError(f"`skip` must name some of {get_args(Promise)} but got {sorted(unknown)}")
+    if unknown := skipped - set(get_args(Promise.__value__)):
+        raise ValueError(f"`skip` has unknown promises: {sorted(unknown)}")
     if not callable(make_pipe):
         raise TypeError("`make_pipe` must be a function that builds the pipe: `lambda: MyOp(...)`")
     trial = _Trial(make_pipe, limit)
-    for promise in get_args(Promise):
+    for promise in get_args(Promise.__value__):
         if promise not in skipped:
             try:
                 getattr(trial, f"check_{promise}")()

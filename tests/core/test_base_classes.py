@@ -17,7 +17,7 @@ from typedpipes import (
     functional_datapipe,
     runtime_validation_enabled,
 )
-from typedpipes.core.registry import registered
+from typedpipes.core.pipes.registry import registered
 from typedpipes.iter import IterableWrapper, Mapper
 from typedpipes.map import SequenceWrapper
 

@@ -106,9 +106,9 @@ def near(leaves):
                     Case(Sequence[p[1].hint], several(p[1])),
                 ]
             ),
-            st.builds(lambda p, q: list(map(pair, p, q)), pairs, pairs),
+            st.builds(lambda p, q: list(map(pair, p, q, strict=False)), pairs, pairs),
             st.builds(
-                lambda p, q, o: list(map(record, p, q, o)),
+                lambda p, q, o: list(map(record, p, q, o, strict=False)),
                 pairs,
                 pairs,
                 st.tuples(st.booleans(), st.booleans()),

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from kit import Doubler
 
 from typedpipes import IterDataPipe, runtime_validation_enabled
-from typedpipes.core.settings import Settings, Shard
-from typedpipes.core.starting import planned, run_with
+from typedpipes.core.run.settings import Settings, Shard
+from typedpipes.core.run.starting import planned, run_with
 from typedpipes.iter import IterableWrapper, SampleMultiplexer
 from typedpipes.map import SequenceWrapper
 

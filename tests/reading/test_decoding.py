@@ -22,7 +22,7 @@ from typedpipes.decoders import (
     handle_extension,
     picklehandler,
 )
-from typedpipes.formats import compression
+from typedpipes.formats.io import compression
 from typedpipes.iter import FileLister, IterableWrapper
 
 DIGIT = image_file(np.zeros((8, 8), np.uint8))

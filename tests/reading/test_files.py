@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from reading.archive_builders import Trickle, tar_of
 
 from typedpipes import runtime_validation_enabled
-from typedpipes.formats.chunks import stream_of
-from typedpipes.formats.lazy import LazyStream
-from typedpipes.formats.streams import holds_stream, with_own_streams
+from typedpipes.formats.io.chunks import stream_of
+from typedpipes.formats.io.lazy_streams import LazyStream
+from typedpipes.formats.io.streams import holds_stream, with_own_streams
 from typedpipes.iter import FileLister, FileOpener, IterableWrapper, ShardExpander, StreamWrapper
 
 

@@ -119,7 +119,7 @@ def test_a_damaged_png_gives_an_error_or_the_right_pixels():
     for data in flipped + [whole[:cut] for cut in range(len(whole))]:
         try:
             pixels = handler("png", data)
-        except (OSError, ValueError):
+        except OSError, ValueError:
             continue
         np.testing.assert_array_equal(pixels, RGB)
 

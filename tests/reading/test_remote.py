@@ -17,7 +17,7 @@ import pytest
 from reading.archive_builders import tar_of, zip_of
 from torch.utils.data import DataLoader
 
-from typedpipes.hints.redaction import redact
+from typedpipes.hints.display.redaction import redact
 from typedpipes.iter import FileLister, FileOpener, FSSpecFileLister, HttpReader
 
 

@@ -6,24 +6,19 @@ import pickle
 import random
 import shutil
 import subprocess
-import sys
 import tarfile
 import tracemalloc
 import zlib
+from compression import zstd
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading.archive_builders import Trickle, in_memory, tar_of
 
-from typedpipes.formats.spooling import MEMORY_LIMIT
-from typedpipes.formats.tar import tar_members
+from typedpipes.formats.archives.tar import tar_members
+from typedpipes.formats.io.spooling import MEMORY_LIMIT
 from typedpipes.iter import FileOpener, IterableWrapper
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 COMPRESSORS = [bytes, gzip.compress, bz2.compress, lzma.compress, zstd.compress]
 FILES = {"a.txt": b"one", "d/b.bin": bytes(range(256)) * 5, "empty": b"", "c.txt": b"three"}
@@ -133,7 +128,7 @@ def test_fuzzing_gives_an_error_or_every_member(compress):
         data[at : at + rng.choice([1, 1, 5])] = rng.randbytes(rng.choice([1, 1, 0, 5]))
         try:
             found = read(bytes(data))
-        except (tarfile.ReadError, OSError, EOFError, zlib.error, lzma.LZMAError):
+        except tarfile.ReadError, OSError, EOFError, zlib.error, lzma.LZMAError:
             continue
         assert [name for name, _ in found] == [*FILES, *FILES]
         # Only compression puts a checksum on the content.

@@ -12,7 +12,7 @@ from typing import IO
 import pytest
 from reading.archive_builders import Trickle, in_memory, tar_of, zip_of
 
-from typedpipes.formats import zip as zip_format
+from typedpipes.formats.archives import zip as zip_format
 from typedpipes.iter import FileOpener, IterableWrapper
 
 FILES = {"a.txt": b"one" * 50, "d/b.txt": b"two", "empty": b""}
@@ -58,7 +58,7 @@ def test_a_damaged_zip_gives_an_error_or_the_right_files():
         data[at] ^= 0x40
         try:
             found = unzip(bytes(data))
-        except (zipfile.BadZipFile, NotImplementedError, ValueError, EOFError, zlib.error):
+        except zipfile.BadZipFile, NotImplementedError, ValueError, EOFError, zlib.error:
             continue
         assert found == FILES, at
 

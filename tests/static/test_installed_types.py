@@ -8,7 +8,7 @@ import pytest
 from static.projects import CHECKERS, HERE, ROOT, disagreements, rejections, run
 
 import typedpipes
-from typedpipes.core.registry import registered
+from typedpipes.core.pipes.registry import registered
 
 pytestmark = pytest.mark.xdist_group("static")
 

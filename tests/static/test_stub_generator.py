@@ -9,9 +9,9 @@ import uuid
 import pytest
 
 from typedpipes import IterDataPipe
-from typedpipes.cli.stub_text import stub_text
 from typedpipes.cli.stubs import write_stubs
-from typedpipes.core.registry import Method
+from typedpipes.core.pipes.registry import Method
+from typedpipes.stubgen.text import stub_text
 
 pytestmark = pytest.mark.xdist_group("static")
 

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from typedpipes.formats import text
+from typedpipes.formats.text import lines as text
 from typedpipes.iter import IterableWrapper
 
 

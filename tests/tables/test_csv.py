@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from typedpipes.formats import csv_rows, text
+from typedpipes.formats.tables import csv_rows
+from typedpipes.formats.text import lines as text
 
 
 @given(

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
 from typedpipes import Finite, Shape, ValidationError
-from typedpipes.formats.json_values import json_decoder, json_reader
+from typedpipes.formats.json.values import json_decoder, json_reader
 
 
 class Point(TypedDict):

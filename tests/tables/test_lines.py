@@ -6,7 +6,7 @@ from typing import IO, Any
 import pytest
 
 from typedpipes import runtime_validation_enabled
-from typedpipes.formats import text
+from typedpipes.formats.text import lines as text
 from typedpipes.iter import IterableWrapper
 
 TEXT_OPS = ["readlines", "parse_csv", "parse_csv_as_dict", "parse_jsonl"]

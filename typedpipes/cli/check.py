@@ -10,9 +10,9 @@ from rich.console import Console
 
 from typedpipes.cli.targets import WrongCall, load_target
 from typedpipes.cli.terminal import error_text, progress
-from typedpipes.core.levels import runtime_validation_enabled
-from typedpipes.core.settings import WHOLE, Settings
-from typedpipes.core.starting import run_with
+from typedpipes.core.model.levels import runtime_validation_enabled
+from typedpipes.core.run.settings import WHOLE, Settings
+from typedpipes.core.run.starting import run_with
 from typedpipes.hints import ValidationError, format_hint, printable
 
 _SHOWN = 10

@@ -10,7 +10,7 @@ from typedpipes.cli.infer import infer
 from typedpipes.cli.stubs import write_stubs
 from typedpipes.cli.targets import WrongCall, load_target
 from typedpipes.cli.terminal import error_text, progress
-from typedpipes.core.profiling import profile
+from typedpipes.core.inspect.profiling import profile
 
 
 def _positive(text: str) -> int:

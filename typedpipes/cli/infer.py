@@ -10,16 +10,16 @@ from typing import IO, Any, NamedTuple
 from typedpipes.cli.infer_csv import Columns
 from typedpipes.cli.infer_seen import Seen
 from typedpipes.cli.infer_source import source_of
-from typedpipes.core.arguments import none_or_at_least
-from typedpipes.formats.compression import decompressed
-from typedpipes.formats.handlers import audiohandler, basichandlers
-from typedpipes.formats.image_arrays import ImageDecoder
-from typedpipes.formats.image_files import is_image_extension
-from typedpipes.formats.locations import extension_of
-from typedpipes.formats.routing import Decoder
-from typedpipes.formats.samples import KEY
-from typedpipes.formats.storage import open_file
-from typedpipes.hints.redaction import redact
+from typedpipes.core.model.arguments import none_or_at_least
+from typedpipes.formats.archives.samples import KEY
+from typedpipes.formats.decoding.handlers import audiohandler, basichandlers
+from typedpipes.formats.decoding.image_arrays import ImageDecoder
+from typedpipes.formats.decoding.image_files import is_image_extension
+from typedpipes.formats.decoding.routing import Decoder
+from typedpipes.formats.io.compression import decompressed
+from typedpipes.formats.io.locations import extension_of
+from typedpipes.formats.io.storage import open_file
+from typedpipes.hints.display.redaction import redact
 from typedpipes.iter.archives import TarArchiveLoader
 from typedpipes.iter.decoding import WebDataset
 from typedpipes.iter.lines import JsonLinesParser

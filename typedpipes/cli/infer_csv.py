@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import IO, Any, TypedDict
 
-from typedpipes.formats.cells_dates import read_date, read_datetime
-from typedpipes.formats.cells_numbers import Numbers, has_decimal_commas
-from typedpipes.formats.csv_header import DELIMITERS, SEARCHED_LINES, loosely
-from typedpipes.formats.csv_rows import Row, peek, row_reader
-from typedpipes.formats.text import Text
+from typedpipes.formats.tables.csv_header import DELIMITERS, SEARCHED_LINES, loosely
+from typedpipes.formats.tables.csv_rows import Row, peek, row_reader
+from typedpipes.formats.tables.dates import read_date, read_datetime
+from typedpipes.formats.tables.numbers import Numbers, has_decimal_commas
+from typedpipes.formats.text.lines import Text
 from typedpipes.iter.tables import CSVDictParser
 
 _WHOLE = re.compile(r"[+-]?[0-9]{1,4000}")

@@ -1,7 +1,5 @@
 """What the values at one place in the records have been, in memory that does not grow with them."""
 
-from __future__ import annotations
-
 import datetime
 import decimal
 import uuid
@@ -13,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from typedpipes.hints.arrays import dtype_name
+from typedpipes.hints.model.arrays import dtype_name
 
 MAX_DEPTH = 12
 """Below this many levels, a value is `Any`."""

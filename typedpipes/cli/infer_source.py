@@ -94,7 +94,7 @@ class _Module:
 
     def _shape(self, axes: list[Axis]) -> str:
         usual = "chw" if len(axes) == 3 else "n" * len(axes)
-        return " ".join(map(self._axis, axes, usual))
+        return " ".join(map(self._axis, axes, usual, strict=False))
 
     def _axis(self, axis: Axis, usual_name: str) -> str:
         if axis.size is not None:

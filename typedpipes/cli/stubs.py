@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from typedpipes.cli.stub_text import stub_text
-from typedpipes.core.node import is_ours
-from typedpipes.core.registry import registered
+from typedpipes.core.model.node import is_ours
+from typedpipes.core.pipes.registry import registered
+from typedpipes.stubgen.text import stub_text
 
 _STUB = Path("typedpipes_methods", "__init__.pyi")
 

@@ -8,7 +8,7 @@ from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 
-from typedpipes.core.pipes import IterDataPipe, MapDataPipe
+from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.hints import describe, written_signature
 from typedpipes.iter.indexing import MapToIterConverter
 

@@ -8,7 +8,7 @@ from time import monotonic
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from typedpipes.core.explaining import printable_lines
+from typedpipes.core.inspect.explaining import printable_lines
 
 _REFRESH_SECONDS = 0.1
 

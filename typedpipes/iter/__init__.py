@@ -1,8 +1,8 @@
 """The ops on streams. Each is a class, and most are also a method of every `IterDataPipe`."""
 
-from typedpipes.core.pipes import IterDataPipe as IterDataPipe
-from typedpipes.core.validators import Validator as Validator
-from typedpipes.core.wrapper import IterableWrapper as IterableWrapper
+from typedpipes.core.pipes.base import IterDataPipe as IterDataPipe
+from typedpipes.core.pipes.validators import Validator as Validator
+from typedpipes.core.pipes.wrapper import IterableWrapper as IterableWrapper
 from typedpipes.iter.archives import *
 from typedpipes.iter.batching import *
 from typedpipes.iter.branching import *
@@ -20,6 +20,7 @@ from typedpipes.iter.indexing import *
 from typedpipes.iter.joining import *
 from typedpipes.iter.lines import *
 from typedpipes.iter.mapping import *
+from typedpipes.iter.packing import *
 from typedpipes.iter.selecting import *
 from typedpipes.iter.sequencing import *
 from typedpipes.iter.shuffling import *

@@ -3,27 +3,25 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import IO, TypeAlias
+from typing import IO
 
-from typedpipes.core.arguments import OnError, at_least, error_policy
-from typedpipes.core.passes import Pass, running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import CONVERTS, Traits
-from typedpipes.core.wrapper import as_pipe
-from typedpipes.formats.compression import Codec, decompressed
-from typedpipes.formats.hashing import DataT, digest_of, require_hash_type
-from typedpipes.formats.locations import extension_of, is_macos_litter, is_url, member_name
-from typedpipes.formats.streams import binary, consuming, named
-from typedpipes.formats.tar import tar_members
-from typedpipes.formats.zip import zip_members
-from typedpipes.hints.redaction import redact
+from typedpipes.core.model.arguments import OnError, at_least, error_policy
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import Pass, running
+from typedpipes.formats.archives.tar import tar_members
+from typedpipes.formats.archives.zip import zip_members
+from typedpipes.formats.io.compression import Codec, decompressed
+from typedpipes.formats.io.hashing import digest_of, require_hash_type
+from typedpipes.formats.io.locations import extension_of, is_macos_litter, is_url, member_name
+from typedpipes.formats.io.streams import binary, consuming, named
+from typedpipes.hints.display.redaction import redact
 
 __all__ = ["Decompressor", "HashChecker", "TarArchiveLoader", "ZipArchiveLoader"]
 
-File: TypeAlias = tuple[str, IO[bytes]]
+type File = tuple[str, IO[bytes]]
 
-_UNPACKS = Traits(splittable=True, unpacks_archives=True)
 _TAR_MODE = re.compile(r"r([:|](\*|tar|gz|bz2|xz|zst)?)?")
 _ARCHIVES = ("tar", "zip")
 _CODECS: dict[str, Codec] = {
@@ -36,7 +34,7 @@ _CODECS: dict[str, Codec] = {
 
 
 @functional_datapipe("load_from_tar")
-class TarArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]]):
+class TarArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]], kind="flat_map", reads_files=True):
     """Yield `(archive/member, stream)` for each file in each tar archive.
 
     >>> import pathlib, tarfile
@@ -67,10 +65,6 @@ class TarArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]]):
         self.length = at_least("length", length, -1)
         self.on_error = error_policy(on_error)
 
-    @property
-    def _traits(self) -> Traits:
-        return _UNPACKS
-
     def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
         return _unpack(self.datapipe, tar_members, running(self))
 
@@ -79,7 +73,7 @@ class TarArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]]):
 
 
 @functional_datapipe("load_from_zip")
-class ZipArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]]):
+class ZipArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]], kind="flat_map", reads_files=True):
     """Yield `(archive/member, stream)` for each file in each zip archive.
 
     >>> import zipfile
@@ -101,10 +95,6 @@ class ZipArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]]):
         self.datapipe = as_pipe(datapipe)
         self.length = at_least("length", length, -1)
         self.on_error = error_policy(on_error)
-
-    @property
-    def _traits(self) -> Traits:
-        return _UNPACKS
 
     def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
         return _unpack(self.datapipe, zip_members, running(self))
@@ -132,7 +122,7 @@ def _unpack(
 
 
 @functional_datapipe("decompress")
-class Decompressor(IterDataPipe[tuple[str, IO[bytes]]]):
+class Decompressor(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
     """Decompress each stream as it is read, from gzip, bz2, xz (`"lzma"`) or zstd.
 
     >>> import gzip, io
@@ -153,10 +143,6 @@ class Decompressor(IterDataPipe[tuple[str, IO[bytes]]]):
         self.source_datapipe = as_pipe(source_datapipe)
         self.file_type = file_type and file_type.lower()
 
-    @property
-    def _traits(self) -> Traits:
-        return CONVERTS
-
     def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
         run = running(self)
         for pair in self.source_datapipe:
@@ -174,7 +160,7 @@ class Decompressor(IterDataPipe[tuple[str, IO[bytes]]]):
 
 
 @functional_datapipe("check_hash")
-class HashChecker(IterDataPipe[tuple[str, DataT]]):
+class HashChecker[DataT: (IO[bytes], bytes, str)](IterDataPipe[tuple[str, DataT]], kind="map"):
     """Pass on each `(path, data)` pair once its hash is the one in `hash_dict`, or else raise.
 
     >>> files = IterableWrapper([("a.txt", b"hello")])
@@ -196,10 +182,6 @@ class HashChecker(IterDataPipe[tuple[str, DataT]]):
         self.hash_dict = {redact(os.fspath(path)): each for path, each in hash_dict.items()}
         self.hash_type = require_hash_type(hash_type)
         self.rewind = rewind
-
-    @property
-    def _traits(self) -> Traits:
-        return CONVERTS
 
     def __iter__(self) -> Iterator[tuple[str, DataT]]:
         run = running(self)

@@ -1,32 +1,27 @@
 """Ops that put elements into batches, and take them out again."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice, zip_longest
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
-from typedpipes.core.arguments import at_least, function
-from typedpipes.core.chunk import DataChunk, batch_count, batch_type
-from typedpipes.core.element_types import item_type
-from typedpipes.core.node import Need
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import CONVERTS, EXPANDS, Traits
-from typedpipes.core.wrapper import as_pipe
+from typedpipes.core.model.arguments import at_least, function
+from typedpipes.core.model.chunk import DataChunk, batch_count, batch_type
+from typedpipes.core.model.node import Need
+from typedpipes.core.model.traits import CONVERTS, EXPANDS, Traits
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
+from typedpipes.core.typecheck.element_types import item_type
 from typedpipes.hints import Hint, describe, guarantees, overlaps
 
-__all__ = ["Batcher", "Packer", "Rows2Columnar", "UnBatcher"]
+__all__ = ["Batcher", "Rows2Columnar", "UnBatcher"]
 
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
-Chunk = TypeVar("Chunk", bound=list[Any])
 
 _GAP = object()
 
 
-def chunks(
+def chunks[Chunk: list[Any]](
     elements: Iterable[Any], size: int, kind: Callable[[Iterable[Any]], Chunk]
 ) -> Iterator[Chunk]:
     """Cut the elements into lists of `size`, of which the last may be shorter."""
@@ -41,7 +36,7 @@ def chunks(
 
 
 @functional_datapipe("batch")
-class Batcher(IterDataPipe[DataChunk[T]]):
+class Batcher[T](IterDataPipe[DataChunk[T]]):
     """Group consecutive elements into lists of `batch_size`.
 
     >>> list(IterableWrapper(range(5)).batch(2))
@@ -83,7 +78,7 @@ class Batcher(IterDataPipe[DataChunk[T]]):
 
 
 @functional_datapipe("unbatch")
-class UnBatcher(IterDataPipe[T_co]):
+class UnBatcher[Out](IterDataPipe[Out]):
     """Yield the items of each batch.
 
     >>> list(IterableWrapper([[0, 1], [2]]).unbatch())
@@ -93,11 +88,11 @@ class UnBatcher(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[T](
         self: UnBatcher[T], datapipe: Iterable[Sequence[T]], unbatch_level: Literal[1] = 1
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[T](
         self: UnBatcher[T], datapipe: Iterable[Sequence[Sequence[T]]], unbatch_level: Literal[2]
     ) -> None: ...
     @overload
@@ -123,7 +118,7 @@ class UnBatcher(IterDataPipe[T_co]):
     def _needs(self) -> list[Need]:
         return [Need(self.datapipe, Sequence[Any])] if self.unbatch_level > 0 else []
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         level, run = self.unbatch_level, running(self)
         for batch in self.datapipe:
             try:
@@ -195,40 +190,3 @@ class Rows2Columnar(IterDataPipe[dict[str, list[Any]]]):
 
     def __len__(self) -> int:
         return len(self.source_datapipe)
-
-
-@functional_datapipe("pack")
-class Packer(IterDataPipe[list[T]]):
-    """Join token sequences end to end, and cut them into blocks of `length`.
-
-    >>> list(IterableWrapper([[1, 2, 3], [4, 5]]).pack(2))
-    [[1, 2], [3, 4], [5]]
-
-    The last block may be short, unless `drop_last` drops it. The blocks are the same for any
-    number of workers, which therefore each read everything above; put a `sharding_filter` above
-    to have each worker pack its own share.
-    """
-
-    def __init__(
-        self, datapipe: Iterable[Iterable[T]], length: int, drop_last: bool = False
-    ) -> None:
-        self.datapipe = as_pipe(datapipe)
-        self.length = at_least("length", length, 1)
-        self.drop_last = drop_last
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(holds=1)
-
-    def __iter__(self) -> Iterator[list[T]]:
-        length = self.length
-        tokens: list[T] = []
-        for sequence in self.datapipe:
-            tokens.extend(sequence)
-            if len(tokens) >= length:
-                end = len(tokens) - len(tokens) % length
-                for start in range(0, end, length):
-                    yield tokens[start : start + length]
-                del tokens[:end]
-        if tokens and not self.drop_last:
-            yield tokens

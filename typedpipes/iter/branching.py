@@ -4,27 +4,21 @@ The branches share one pass over the source. A branch that falls more than `buff
 behind is no longer kept up, so one that is never read costs nothing; reading it then is an error.
 """
 
-from __future__ import annotations
-
 import copy as copying
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
-from typedpipes.core.arguments import at_least, function
-from typedpipes.core.edges import column_type
-from typedpipes.core.node import Need
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.formats.streams import holds_stream, with_own_streams
+from typedpipes.core.model.arguments import at_least, function
+from typedpipes.core.model.node import Need
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.typecheck.edges import column_type
+from typedpipes.formats.io.streams import holds_stream, with_own_streams
 from typedpipes.hints import Hint, describe
-from typedpipes.iter.shared_pass import Branch, Route
+from typedpipes.iter._shared_pass import Branch, Route
 
 __all__ = ["Demultiplexer", "Forker", "UnZipper"]
 
-T = TypeVar("T")
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
 
 _COPIES: dict[str | None, Callable[[Any], Any] | None] = {
     None: None,
@@ -35,7 +29,7 @@ _SCALARS = frozenset({int, float, str, bytes})
 
 
 @functional_datapipe("fork")
-class Forker(Branch[T]):
+class Forker[T](Branch[T]):
     """Make `num_instances` pipes that each yield every element, from one pass over the source.
 
     >>> left, right = IterableWrapper(range(3)).fork(2)
@@ -76,7 +70,7 @@ class Forker(Branch[T]):
 
 
 @functional_datapipe("demux")
-class Demultiplexer(Branch[T]):
+class Demultiplexer[T](Branch[T]):
     """Make `num_instances` pipes, and send each element to the one that `classifier_fn` names.
 
     >>> evens, odds = IterableWrapper(range(5)).demux(2, lambda n: n % 2)
@@ -122,7 +116,7 @@ class Demultiplexer(Branch[T]):
 
 
 @functional_datapipe("unzip")
-class UnZipper(Branch[T]):
+class UnZipper[T](Branch[T]):
     """Make a pipe for each position of the sequences, but for `columns_to_skip`.
 
     >>> numbers, letters = IterableWrapper([(0, "a"), (1, "b")]).unzip(2)
@@ -137,14 +131,14 @@ class UnZipper(Branch[T]):
 
     # It is a list at run time, but only a tuple can have a type for each position.
     @overload
-    def __new__(  # type: ignore[misc]
+    def __new__[A, B](  # type: ignore[misc]
         cls,
         source_datapipe: Iterable[tuple[A, B]],
         sequence_length: Literal[2],
         buffer_size: int = 1000,
     ) -> tuple[IterDataPipe[A], IterDataPipe[B]]: ...
     @overload
-    def __new__(  # type: ignore[misc]
+    def __new__[A, B, C](  # type: ignore[misc]
         cls,
         source_datapipe: Iterable[tuple[A, B, C]],
         sequence_length: Literal[3],

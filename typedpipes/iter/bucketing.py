@@ -1,32 +1,28 @@
 """Ops that batch elements of similar length."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
-from typedpipes.core.arguments import at_least, function, none_or_at_least
-from typedpipes.core.chunk import DataChunk, batch_count, batch_type
-from typedpipes.core.node import Need
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import Traits
-from typedpipes.core.wrapper import as_pipe
+from typedpipes.core.model.arguments import at_least, function, none_or_at_least
+from typedpipes.core.model.chunk import DataChunk, batch_count, batch_type
+from typedpipes.core.model.node import Need
+from typedpipes.core.model.traits import Traits
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
 from typedpipes.hints import Hint
+from typedpipes.iter._columns import Call
 from typedpipes.iter.batching import chunks
-from typedpipes.iter.columns import Call
 from typedpipes.iter.shuffling import shuffled
 
 __all__ = ["BucketBatcher", "MaxTokenBucketizer"]
 
-T = TypeVar("T")
-
 
 @functional_datapipe("bucketbatch")
-class BucketBatcher(IterDataPipe[DataChunk[T]]):
+class BucketBatcher[T](IterDataPipe[DataChunk[T]]):
     """Sort buckets of `batch_num` batches with `sort_key`, and cut them into batches.
 
     >>> list(IterableWrapper([3, 0, 2, 1]).bucketbatch(2, sort_key=sorted))
@@ -71,14 +67,14 @@ class BucketBatcher(IterDataPipe[DataChunk[T]]):
 
     def __iter__(self) -> Iterator[DataChunk[T]]:
         run, bucket_size = running(self), self.batch_size * self.batch_num
-        dice = run.dice_if_shuffling(self.enabled, self.seed)
+        rng = run.rng_if_shuffling(self.enabled, self.seed)
 
         def mixed(items: Iterable[Any], pool_size: int, buffer_size: int) -> Iterable[Any]:
-            if dice is None or (self.use_in_batch_shuffle and pool_size == 1):
+            if rng is None or (self.use_in_batch_shuffle and pool_size == 1):
                 return items
             if self.use_in_batch_shuffle:
-                return chain.from_iterable(map(dice.shuffled, chunks(items, pool_size, list)))
-            return shuffled(items, buffer_size, dice)
+                return chain.from_iterable(map(rng.shuffled, chunks(items, pool_size, list)))
+            return shuffled(items, buffer_size, rng)
 
         elements: Iterable[T] = self.datapipe
         if self.bucket_num > 1 or self.sort_key is None:
@@ -117,7 +113,7 @@ class _Measured(int):
 
 
 @functional_datapipe("max_token_bucketize")
-class MaxTokenBucketizer(IterDataPipe[DataChunk[T]]):
+class MaxTokenBucketizer[T](IterDataPipe[DataChunk[T]]):
     """Batch the shortest elements of a buffer, up to `max_token_count` tokens a batch.
 
     >>> list(IterableWrapper(["aaa", "b", "cc", "dd"]).max_token_bucketize(4))

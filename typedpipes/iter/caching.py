@@ -1,25 +1,21 @@
 """Keeping a pipe's elements in memory."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
-from typedpipes.core.arguments import none_or_at_least
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.settings import WHOLE, Shard
-from typedpipes.core.sources import Source
-from typedpipes.core.traits import Traits
-from typedpipes.core.wrapper import as_pipe
-from typedpipes.formats.streams import holds_stream, with_own_streams
+from typedpipes.core.model.arguments import none_or_at_least
+from typedpipes.core.model.provenance import Source
+from typedpipes.core.model.traits import Traits
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
+from typedpipes.core.run.settings import WHOLE, Shard
+from typedpipes.formats.io.streams import holds_stream, with_own_streams
 
 __all__ = ["InMemoryCacheHolder"]
-
-T = TypeVar("T")
 
 
 class _Contents:
@@ -40,7 +36,7 @@ class _Cache:
 
 
 @functional_datapipe("in_memory_cache")
-class InMemoryCacheHolder(IterDataPipe[T]):
+class InMemoryCacheHolder[T](IterDataPipe[T]):
     """Keep the elements of the first complete pass, and yield them from memory after that.
 
     >>> cached = IterableWrapper(iter(range(3))).in_memory_cache()

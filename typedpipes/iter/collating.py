@@ -1,21 +1,16 @@
 """The `collate` op, and the types of what it makes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Concatenate, TypeAlias, TypeVar, overload
+from typing import Any, Concatenate, TypeForm, overload
 
 import numpy as np
 import torch
-from typing_extensions import TypeForm
 
-from typedpipes.core.arguments import function
-from typedpipes.core.edges import positional_types
-from typedpipes.core.element_types import item_type
-from typedpipes.core.node import Need
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import Traits
+from typedpipes.core.model.arguments import function
+from typedpipes.core.model.node import Need
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.typecheck.edges import positional_types
+from typedpipes.core.typecheck.element_types import item_type
 from typedpipes.hints import (
     Hint,
     array_spec,
@@ -31,26 +26,22 @@ from typedpipes.hints import (
     union_of,
     unwrap,
 )
+from typedpipes.iter._stacking import Path, collate, missing
 from typedpipes.iter.mapping import Mapper
-from typedpipes.iter.stacking import Path, collate, missing
 
 __all__ = ["Collator"]
 
-T = TypeVar("T")
-U = TypeVar("U")
-K = TypeVar("K")
-T_co = TypeVar("T_co", covariant=True)
 
-Numeric: TypeAlias = float | torch.Tensor | np.ndarray[Any, Any] | np.number[Any] | np.bool_
+type Numeric = float | torch.Tensor | np.ndarray[Any, Any] | np.number[Any] | np.bool_
 
-_Batch: TypeAlias = Sequence[Any] | torch.Tensor | np.ndarray[Any, Any]
+type _Batch = Sequence[Any] | torch.Tensor | np.ndarray[Any, Any]
 
 _ABSENT: Any = object()
 _DEEPEST_TYPE = 8
 
 
 @functional_datapipe("collate")
-class Collator(Mapper[T_co]):
+class Collator[Out](Mapper[Out]):
     """Turn each batch of samples into tensors, as torch's `default_collate` does.
 
     >>> list(IterableWrapper([{"n": 1}, {"n": 2}]).batch(2).collate())
@@ -63,27 +54,27 @@ class Collator(Mapper[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[U](
         self: Collator[U], datapipe: Iterable[Sequence[object]], *, into: TypeForm[U]
     ) -> None: ...
     @overload
     def __init__(self: Collator[torch.Tensor], datapipe: Iterable[Sequence[Numeric]]) -> None: ...
     @overload
-    def __init__(
+    def __init__[K](
         self: Collator[dict[K, Any]], datapipe: Iterable[Sequence[Mapping[K, object]]]
     ) -> None: ...
     @overload
     def __init__(self: Collator[Any], datapipe: Iterable[Sequence[object]]) -> None: ...
     @overload
-    def __init__(
+    def __init__[U, T](
         self: Collator[U], datapipe: Iterable[T], conversion: Callable[[T], U]
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U, T](
         self: Collator[U], datapipe: Iterable[T], *, collate_fn: Callable[[T], U]
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U, T](
         self: Collator[U],
         datapipe: Iterable[T],
         conversion: Callable[Concatenate[T, ...], U] | None = None,
@@ -93,7 +84,7 @@ class Collator(Mapper[T_co]):
         fn_kwargs: Mapping[str, object] | None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U, T](
         self: Collator[U],
         datapipe: Iterable[T],
         conversion: Callable[Concatenate[T, ...], U] | None = None,
@@ -121,10 +112,6 @@ class Collator(Mapper[T_co]):
         default = collate if into is None else _Into(into)
         fn = default if custom is None else function("collate_fn", custom)
         super().__init__(datapipe, fn, None, fn_args=fn_args, fn_kwargs=fn_kwargs)
-
-    @property
-    def _traits(self) -> Traits:
-        return replace(super()._traits, unverified=self._is_custom)
 
     def _element_type(self) -> Hint:
         if self._is_custom:
@@ -171,7 +158,7 @@ class _Into:
         return batch
 
 
-_Build: TypeAlias = Callable[[Sequence[Any]], Any]
+type _Build = Callable[[Sequence[Any]], Any]
 
 
 def _builder(hint: Hint, path: Path) -> _Build:
@@ -226,7 +213,7 @@ def _record_builder(record: Hint, path: Path) -> _Build:
 def _column(samples: Sequence[Any], name: Any, position: int, path: Path, hint: Hint) -> list[Any]:
     try:
         return [sample[name] for sample in samples]
-    except (LookupError, TypeError):
+    except LookupError, TypeError:
         column = [_field(sample, name, position) for sample in samples]
     for index, value in enumerate(column):
         if value is _ABSENT:

@@ -1,18 +1,16 @@
 """Ops that read several pipes."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect
 from collections.abc import Iterator, Mapping
 from itertools import accumulate, chain, zip_longest
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import EXPANDS, Traits
-from typedpipes.core.wrapper import only_pipes
+from typedpipes.core.model.traits import EXPANDS, Traits
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import only_pipes
+from typedpipes.core.run.passes import running
 from typedpipes.hints import Hint, describe, subscript, type_of, union_of
 
 __all__ = [
@@ -24,21 +22,13 @@ __all__ = [
     "ZipperLongest",
 ]
 
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-D = TypeVar("D")
-E = TypeVar("E")
-Fill = TypeVar("Fill")
 
 _GAP: Any = object()
 _STEPS = 2**53
 
 
 @functional_datapipe("concat")
-class Concater(IterDataPipe[T]):
+class Concater[T](IterDataPipe[T]):
     """Yield the elements of each pipe, one pipe after another.
 
     >>> list(IterableWrapper([0, 1]).concat(IterableWrapper([2])))
@@ -62,7 +52,7 @@ class Concater(IterDataPipe[T]):
 
 
 @functional_datapipe("zip")
-class Zipper(IterDataPipe[T_co]):
+class Zipper[Out](IterDataPipe[Out]):
     """Yield tuples with an element of each pipe, until the shortest ends.
 
     >>> list(IterableWrapper([0, 1, 2]).zip(IterableWrapper("ab")))
@@ -72,7 +62,7 @@ class Zipper(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[A, B](
         self: Zipper[tuple[A, B]],
         a: IterDataPipe[A],
         b: IterDataPipe[B],
@@ -81,7 +71,7 @@ class Zipper(IterDataPipe[T_co]):
         strict: bool = False,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C](
         self: Zipper[tuple[A, B, C]],
         a: IterDataPipe[A],
         b: IterDataPipe[B],
@@ -91,7 +81,7 @@ class Zipper(IterDataPipe[T_co]):
         strict: bool = False,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C, D](
         self: Zipper[tuple[A, B, C, D]],
         a: IterDataPipe[A],
         b: IterDataPipe[B],
@@ -102,7 +92,7 @@ class Zipper(IterDataPipe[T_co]):
         strict: bool = False,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C, D, E](
         self: Zipper[tuple[A, B, C, D, E]],
         a: IterDataPipe[A],
         b: IterDataPipe[B],
@@ -129,7 +119,7 @@ class Zipper(IterDataPipe[T_co]):
     def _element_type(self) -> Hint:
         return subscript(tuple, tuple(pipe.element_type for pipe in self.datapipes))
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         rows: Iterator[Any] = zip(*self.datapipes, strict=self.strict)
         try:
             yield from rows
@@ -143,7 +133,7 @@ class Zipper(IterDataPipe[T_co]):
 
 
 @functional_datapipe("zip_longest")
-class ZipperLongest(IterDataPipe[T_co]):
+class ZipperLongest[Out](IterDataPipe[Out]):
     """Yield tuples with an element of each pipe, and `fill_value` for those that have ended.
 
     >>> list(IterableWrapper([0, 1]).zip_longest(IterableWrapper("a")))
@@ -151,11 +141,11 @@ class ZipperLongest(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[A, B](
         self: ZipperLongest[tuple[A | None, B | None]], a: IterDataPipe[A], b: IterDataPipe[B], /
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, Fill, B](
         self: ZipperLongest[tuple[A | Fill, B | Fill]],
         a: IterDataPipe[A],
         b: IterDataPipe[B],
@@ -183,7 +173,7 @@ class ZipperLongest(IterDataPipe[T_co]):
         items = (union_of([pipe.element_type, fill]) for pipe in self.datapipes)
         return subscript(tuple, tuple(items))
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         rows: Iterator[Any] = zip_longest(*self.datapipes, fillvalue=self.fill_value)
         yield from rows
 
@@ -192,7 +182,7 @@ class ZipperLongest(IterDataPipe[T_co]):
 
 
 @functional_datapipe("mux")
-class Multiplexer(IterDataPipe[T]):
+class Multiplexer[T](IterDataPipe[T]):
     """Yield an element of each pipe in turn, for as many whole rounds as the shortest allows.
 
     >>> list(IterableWrapper([0, 1, 2]).mux(IterableWrapper([10, 11])))
@@ -215,7 +205,7 @@ class Multiplexer(IterDataPipe[T]):
 
 
 @functional_datapipe("mux_longest")
-class MultiplexerLongest(IterDataPipe[T]):
+class MultiplexerLongest[T](IterDataPipe[T]):
     """Yield an element of each pipe in turn, until all have ended.
 
     >>> list(IterableWrapper([0, 1, 2]).mux_longest(IterableWrapper([10])))
@@ -239,7 +229,7 @@ class MultiplexerLongest(IterDataPipe[T]):
         return sum(map(len, self.datapipes))
 
 
-class SampleMultiplexer(IterDataPipe[T]):
+class SampleMultiplexer[T](IterDataPipe[T]):
     """Mix pipes at random, drawing from each in proportion to its weight, until all have ended.
 
     >>> sorted(SampleMultiplexer({IterableWrapper("aa"): 3, IterableWrapper("b"): 1}))
@@ -267,7 +257,7 @@ class SampleMultiplexer(IterDataPipe[T]):
         return union_of([pipe.element_type for pipe in self.datapipes])
 
     def __iter__(self) -> Iterator[T]:
-        draws = running(self).dice(self.seed).below(_STEPS)
+        draws = running(self).rng(self.seed).below(_STEPS)
         sources, weights = list(map(iter, self.datapipes)), list(self.weights)
         while sources:
             total = sum(weights)

@@ -1,7 +1,5 @@
 """Ops that work ahead in threads."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -9,28 +7,24 @@ from contextvars import copy_context
 from dataclasses import replace
 from itertools import chain
 from time import monotonic
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
-from typedpipes.core.arguments import OnError, at_least, none_or_at_least
-from typedpipes.core.isolation import GeneratorUse
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.threads import join_briefly, read_ahead
-from typedpipes.core.traits import CONVERTS, Traits
-from typedpipes.core.wrapper import as_pipe
-from typedpipes.iter.columns import Columns
+from typedpipes.core.model.arguments import OnError, at_least, none_or_at_least
+from typedpipes.core.model.traits import CONVERTS, Traits
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.isolation import GeneratorUse
+from typedpipes.core.run.passes import running
+from typedpipes.core.run.threads import join_briefly, read_ahead
+from typedpipes.iter._columns import Columns
 from typedpipes.iter.mapping import Mapper
 
 __all__ = ["Prefetcher", "ThreadPoolMapper"]
 
-T = TypeVar("T")
-U = TypeVar("U")
-T_co = TypeVar("T_co", covariant=True)
-
 
 @functional_datapipe("prefetch")
-class Prefetcher(IterDataPipe[T]):
+class Prefetcher[T](IterDataPipe[T]):
     """Read up to `buffer_size` elements ahead, in a thread.
 
     >>> list(IterableWrapper(range(3)).prefetch(2))
@@ -66,7 +60,7 @@ class Prefetcher(IterDataPipe[T]):
 
 
 @functional_datapipe("threadpool_map")
-class ThreadPoolMapper(Mapper[T_co]):
+class ThreadPoolMapper[Out](Mapper[Out]):
     """As `map`, with up to `scheduled_tasks` calls under way in `max_workers` threads.
 
     >>> list(IterableWrapper(range(3)).threadpool_map(str, max_workers=2))
@@ -76,7 +70,7 @@ class ThreadPoolMapper(Mapper[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[U, T](
         self: ThreadPoolMapper[U],
         source_datapipe: Iterable[T],
         fn: Callable[[T], U],
@@ -122,7 +116,7 @@ class ThreadPoolMapper(Mapper[T_co]):
     def _traits(self) -> Traits:
         return replace(super()._traits, holds=self.scheduled_tasks + 1)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         run = running(self)
         # Calls that draw from the generators of a split source must do so in one order.
         threads = 1 if run.stage.guarded and run.stage.steered else self.max_workers

@@ -1,28 +1,25 @@
 """Grouping files into samples, and decoding them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import IO, Any, TypeVar, get_args, overload
+from typing import IO, Any, get_args, overload
 
-from typedpipes.core.arguments import OnError, error_policy
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import CONVERTS, Traits
-from typedpipes.core.wrapper import as_pipe
-from typedpipes.formats.handlers import DEFAULT_HANDLERS, Handler
-from typedpipes.formats.locations import extension_of
-from typedpipes.formats.routing import Decoder
-from typedpipes.formats.samples import KeyRule, RepeatedFieldError, group_samples
-from typedpipes.formats.streams import named
+from typedpipes.core.model.arguments import OnError, error_policy
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
+from typedpipes.formats.archives.samples import KeyRule, RepeatedFieldError, group_samples
+from typedpipes.formats.decoding.handlers import DEFAULT_HANDLERS, Handler
+from typedpipes.formats.decoding.routing import Decoder
+from typedpipes.formats.io.locations import extension_of
+from typedpipes.formats.io.streams import named
 from typedpipes.hints import Hint, describe, record_kind
 
 __all__ = ["RoutedDecoder", "SampleDecoder", "WebDataset"]
 
-T = TypeVar("T")
-
 
 @functional_datapipe("webdataset")
-class WebDataset(IterDataPipe[dict[str, Any]]):
+class WebDataset(IterDataPipe[dict[str, Any]], kind="whole", scope="file"):
     """Join neighbouring `(path, data)` pairs that differ only in extension into a dict each.
 
     >>> files = IterableWrapper([("d/a.png", b"A"), ("d/a.cls", b"0"), ("d/b.png", b"B")])
@@ -37,14 +34,10 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
     def __init__(
         self, source_datapipe: Iterable[tuple[str, object]], *, key_rule: KeyRule = "first_dot"
     ) -> None:
-        if key_rule not in get_args(KeyRule):
+        if key_rule not in get_args(KeyRule.__value__):
             raise ValueError(f'`key_rule` must be "first_dot" or "last_dot" but got {key_rule!r}')
         self.source_datapipe = as_pipe(source_datapipe)
         self.key_rule = key_rule
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(joins_neighbours=True)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         run = running(self)
@@ -55,7 +48,7 @@ class WebDataset(IterDataPipe[dict[str, Any]]):
 
 
 @functional_datapipe("decode")
-class SampleDecoder(IterDataPipe[T]):
+class SampleDecoder[T](IterDataPipe[T], kind="map"):
     """Decode each sample of `webdataset()` to a validated record, or else each field by extension.
 
     >>> from typing import NamedTuple
@@ -73,7 +66,7 @@ class SampleDecoder(IterDataPipe[T]):
 
     @overload
     def __init__(
-        self: "SampleDecoder[dict[str, Any]]",
+        self: SampleDecoder[dict[str, Any]],
         datapipe: Iterable[Mapping[str, Any]],
         *handlers: Handler,
         into: None = None,
@@ -105,15 +98,11 @@ class SampleDecoder(IterDataPipe[T]):
         self.into = into
         self.on_error = error_policy(on_error)
 
-    @property
-    def _traits(self) -> Traits:
-        return CONVERTS
-
     def _element_type(self) -> Hint:
         return self.into or dict[str, Any]
 
     def __iter__(self) -> Iterator[T]:
-        from typedpipes.formats.sample_records import sample_decoder, source_of
+        from typedpipes.formats.decoding.sample_records import sample_decoder, source_of
 
         run, decode = running(self), sample_decoder(self.into, self.handlers)
         for sample in self.datapipe:
@@ -129,7 +118,7 @@ class SampleDecoder(IterDataPipe[T]):
 
 
 @functional_datapipe("routed_decode")
-class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
+class RoutedDecoder(IterDataPipe[tuple[str, Any]], kind="map"):
     """Decode each `(path, data)` pair with the first of `handlers` that takes its extension.
 
     >>> list(IterableWrapper([("a.json", b"[1]"), ("a.xyz", b"?")]).routed_decode())
@@ -153,10 +142,6 @@ class RoutedDecoder(IterDataPipe[tuple[str, Any]]):
     def add_handler(self, *handler: Handler) -> None:
         """Put more handlers ahead of those that it has."""
         self.decoder.add_handler(*handler)
-
-    @property
-    def _traits(self) -> Traits:
-        return CONVERTS
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         run = running(self)

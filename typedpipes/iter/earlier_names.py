@@ -11,8 +11,8 @@
 from collections.abc import Iterable
 from typing import IO, Any, overload
 
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.wrapper import IterableWrapper
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import IterableWrapper
 from typedpipes.iter.archives import TarArchiveLoader, ZipArchiveLoader
 from typedpipes.iter.files import BinaryMode, FileOpener, Location, StreamT, TextMode
 
@@ -37,16 +37,16 @@ class FileLoader(FileOpener[StreamT]):
 
     @overload
     def __init__(
-        self: "FileLoader[IO[bytes]]",
+        self: FileLoader[IO[bytes]],
         datapipe: Iterable[Location],
         mode: BinaryMode = "b",
         length: int = -1,
     ) -> None: ...
     @overload
     def __init__(
-        self: "FileLoader[IO[str]]", datapipe: Iterable[Location], mode: TextMode, length: int = -1
+        self: FileLoader[IO[str]], datapipe: Iterable[Location], mode: TextMode, length: int = -1
     ) -> None: ...
     def __init__(
-        self: "FileLoader[Any]", datapipe: Iterable[Location], mode: Any = "b", length: int = -1
+        self: FileLoader[Any], datapipe: Iterable[Location], mode: Any = "b", length: int = -1
     ) -> None:
         super().__init__(datapipe, mode, length=length)

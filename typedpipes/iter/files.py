@@ -4,21 +4,20 @@ import codecs
 import errno
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import IO, Any, AnyStr, Literal, TypeAlias, TypeVar, overload
+from typing import IO, Any, AnyStr, Literal, TypeVar, overload
 
-from typedpipes.core.arguments import at_least, none_or_at_least
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import CONVERTS, EXPANDS, Traits
-from typedpipes.core.wrapper import as_pipe
-from typedpipes.formats.lazy import TextStream
-from typedpipes.formats.locations import is_url, path_text
-from typedpipes.formats.shard_ranges import expand_ranges
-from typedpipes.formats.storage import describe_folder, list_files, matcher, open_file
-from typedpipes.formats.streams import StreamWrapper, consuming, named, read_all
+from typedpipes.core.model.arguments import at_least, none_or_at_least
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
+from typedpipes.formats.io.lazy_streams import TextStream
+from typedpipes.formats.io.locations import is_url, path_text
+from typedpipes.formats.io.shard_ranges import expand_ranges
+from typedpipes.formats.io.storage import describe_folder, list_files, matcher, open_file
+from typedpipes.formats.io.streams import StreamWrapper, consuming, named, read_all
 from typedpipes.hints import Hint, describe
-from typedpipes.hints.redaction import redact
+from typedpipes.hints.display.redaction import redact
 
 __all__ = [
     "FSSpecFileLister",
@@ -32,15 +31,15 @@ __all__ = [
 
 StreamT = TypeVar("StreamT", bound=IO[Any])
 
-Location: TypeAlias = str | os.PathLike[str]
-BinaryMode: TypeAlias = Literal["b", "rb"]
-TextMode: TypeAlias = Literal["r", "t", "rt"]
+type Location = str | os.PathLike[str]
+type BinaryMode = Literal["b", "rb"]
+type TextMode = Literal["r", "t", "rt"]
 
 _ROOTS_SHOWN = 3
 
 
 @functional_datapipe("list_files")
-class FileLister(IterDataPipe[str]):
+class FileLister(IterDataPipe[str], kind="whole", scope="split"):
     """List the files in a folder, or in each of several, sorted by name.
 
     >>> from pathlib import Path
@@ -123,7 +122,7 @@ class FSSpecFileLister(FileLister):
 
 
 @functional_datapipe("shard_expand")
-class ShardExpander(IterDataPipe[str]):
+class ShardExpander(IterDataPipe[str], kind="whole", scope="split"):
     """Expand each range of numbers in braces, including both of its ends.
 
     >>> list(IterableWrapper(["train-{08..10}.tar"]).shard_expand())
@@ -145,7 +144,7 @@ class ShardExpander(IterDataPipe[str]):
 
 
 @functional_datapipe("open_files")
-class FileOpener(IterDataPipe[tuple[str, StreamT]]):
+class FileOpener(IterDataPipe[tuple[str, StreamT]], kind="map"):
     """Pair each path or fsspec URL with a stream of the file's content.
 
     >>> from pathlib import Path
@@ -160,7 +159,7 @@ class FileOpener(IterDataPipe[tuple[str, StreamT]]):
 
     @overload
     def __init__(
-        self: "FileOpener[IO[str]]",
+        self: FileOpener[IO[str]],
         datapipe: Iterable[Location],
         mode: TextMode = "r",
         encoding: str | None = None,
@@ -170,7 +169,7 @@ class FileOpener(IterDataPipe[tuple[str, StreamT]]):
     ) -> None: ...
     @overload
     def __init__(
-        self: "FileOpener[IO[bytes]]",
+        self: FileOpener[IO[bytes]],
         datapipe: Iterable[Location],
         mode: BinaryMode,
         encoding: None = None,
@@ -199,10 +198,6 @@ class FileOpener(IterDataPipe[tuple[str, StreamT]]):
         self.length = at_least("length", length, -1)
         self.storage_options = dict(storage_options or {})
         self.kwargs_for_open: dict[str, Any] = {}
-
-    @property
-    def _traits(self) -> Traits:
-        return CONVERTS
 
     def _element_type(self) -> Hint:
         return tuple[str, IO[bytes]] if "b" in self.mode else tuple[str, IO[str]]
@@ -238,7 +233,7 @@ class FSSpecFileOpener(FileOpener[StreamT]):
 
     @overload
     def __init__(
-        self: "FSSpecFileOpener[IO[str]]",
+        self: FSSpecFileOpener[IO[str]],
         source_datapipe: Iterable[Location],
         mode: TextMode = "r",
         *,
@@ -247,7 +242,7 @@ class FSSpecFileOpener(FileOpener[StreamT]):
     ) -> None: ...
     @overload
     def __init__(
-        self: "FSSpecFileOpener[IO[bytes]]",
+        self: FSSpecFileOpener[IO[bytes]],
         source_datapipe: Iterable[Location],
         mode: BinaryMode,
         *,
@@ -255,7 +250,7 @@ class FSSpecFileOpener(FileOpener[StreamT]):
         **kwargs: Any,
     ) -> None: ...
     def __init__(
-        self: "FSSpecFileOpener[Any]",
+        self: FSSpecFileOpener[Any],
         source_datapipe: Iterable[Location],
         mode: Any = "r",
         *,
@@ -269,7 +264,7 @@ class FSSpecFileOpener(FileOpener[StreamT]):
 
 
 @functional_datapipe("read_from_stream")
-class StreamReader(IterDataPipe[tuple[str, AnyStr]]):
+class StreamReader(IterDataPipe[tuple[str, AnyStr]], kind="map"):
     """Read each stream of `(path, stream)` pairs, whole or in pieces of size `chunk`.
 
     >>> from io import BytesIO
@@ -284,10 +279,7 @@ class StreamReader(IterDataPipe[tuple[str, AnyStr]]):
     ) -> None:
         self.datapipe: IterDataPipe[tuple[str, IO[AnyStr]]] = as_pipe(datapipe)
         self.chunk = none_or_at_least("chunk", None if chunk == -1 else chunk, 1)
-
-    @property
-    def _traits(self) -> Traits:
-        return EXPANDS if self.chunk else CONVERTS
+        self.declare(kind="flat_map" if chunk else "map")
 
     def __iter__(self) -> Iterator[tuple[str, AnyStr]]:
         run, chunk = running(self), self.chunk

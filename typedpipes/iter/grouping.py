@@ -1,37 +1,31 @@
 """Ops that gather elements that belong together."""
 
-from __future__ import annotations
-
 import heapq
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import count, groupby
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
-from typedpipes.core.arguments import at_least, function, none_or_at_least
-from typedpipes.core.chunk import DataChunk, batch_type
-from typedpipes.core.node import Need
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import Traits
-from typedpipes.core.wrapper import as_pipe
+from typedpipes.core.model.arguments import at_least, function, none_or_at_least
+from typedpipes.core.model.chunk import DataChunk, batch_type
+from typedpipes.core.model.node import Need
+from typedpipes.core.model.traits import Traits
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
 from typedpipes.hints import Hint, describe, subscript
-from typedpipes.hints.redaction import redact
-from typedpipes.iter.columns import Call, result_type
+from typedpipes.hints.display.redaction import redact
+from typedpipes.iter._columns import Call, result_type
 
 __all__ = ["ByKeyGrouper", "Grouper", "ParagraphAggregator"]
 
-T = TypeVar("T")
-Line = TypeVar("Line")
-K = TypeVar("K", bound=Hashable)
-T_co = TypeVar("T_co", covariant=True)
 
 _TRACED = 100_000
 
 
 @functional_datapipe("groupby")
-class Grouper(IterDataPipe[T_co]):
+class Grouper[Out](IterDataPipe[Out]):
     """Gather the elements that have the same key, wherever they are in the stream.
 
     >>> list(IterableWrapper(["a1", "b1", "a2"]).groupby(lambda name: name[0], keep_key=True))
@@ -43,7 +37,7 @@ class Grouper(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[T](
         self: Grouper[DataChunk[T]],
         datapipe: Iterable[T],
         group_key_fn: Callable[[T], Hashable],
@@ -55,7 +49,7 @@ class Grouper(IterDataPipe[T_co]):
         drop_remaining: bool = False,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[K: Hashable, T](
         self: Grouper[tuple[K, DataChunk[T]]],
         datapipe: Iterable[T],
         group_key_fn: Callable[[T], K],
@@ -101,7 +95,7 @@ class Grouper(IterDataPipe[T_co]):
     def _needs(self) -> list[Need]:
         return Call().needs(self.datapipe, self.group_key_fn)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         pairs: Iterator[Any] = self._groups()
         return pairs if self.keep_key else (group for _, group in pairs)
 
@@ -179,7 +173,7 @@ def _path_without_extension(pair: tuple[str, object]) -> str:
 
 
 @functional_datapipe("group_by_key")
-class ByKeyGrouper(IterDataPipe[DataChunk[tuple[str, T]]]):
+class ByKeyGrouper[T](IterDataPipe[DataChunk[tuple[str, T]]]):
     """Gather `(path, data)` pairs into groups of `group_size`, by path without extension.
 
     >>> files = IterableWrapper([("a.png", 0), ("b.png", 1), ("a.cls", 2), ("b.cls", 3)])
@@ -238,7 +232,7 @@ def _join_lines(lines: list[str]) -> str:
 
 
 @functional_datapipe("lines_to_paragraphs")
-class ParagraphAggregator(IterDataPipe[tuple[str, T]]):
+class ParagraphAggregator[T](IterDataPipe[tuple[str, T]]):
     """Join the `(path, line)` pairs between empty lines into `(path, paragraph)` pairs.
 
     >>> lines = IterableWrapper([("f", "a"), ("f", "b"), ("f", ""), ("f", "c")])
@@ -251,7 +245,7 @@ class ParagraphAggregator(IterDataPipe[tuple[str, T]]):
         self: ParagraphAggregator[str], source_datapipe: Iterable[tuple[str, str]]
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[Line](
         self, source_datapipe: Iterable[tuple[str, Line]], joiner: Callable[[list[Line]], T]
     ) -> None: ...
     def __init__(

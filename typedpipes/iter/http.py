@@ -4,24 +4,23 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO
 
-from typedpipes.core.arguments import at_least
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import CONVERTS, EXPANDS, Traits
-from typedpipes.formats.chunks import chunks_of
-from typedpipes.formats.http import DEFAULT_RETRIES, DEFAULT_TIMEOUT, HttpClient
-from typedpipes.formats.locations import path_text
-from typedpipes.formats.spooling import spool
+from typedpipes.core.model.arguments import at_least
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.run.passes import running
+from typedpipes.formats.io.chunks import chunks_of
+from typedpipes.formats.io.http import DEFAULT_RETRIES, DEFAULT_TIMEOUT, HttpClient
+from typedpipes.formats.io.locations import path_text
+from typedpipes.formats.io.spooling import spool
 from typedpipes.hints import describe
-from typedpipes.hints.redaction import redact
+from typedpipes.hints.display.redaction import redact
 from typedpipes.iter.files import locations
 
 __all__ = ["HttpReader"]
 
 
 @functional_datapipe("read_from_http")
-class HttpReader(IterDataPipe[tuple[str, IO[bytes]]]):
+class HttpReader(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
     """Pair each URL, less its credentials, with a stream of the response's body.
 
     >>> [url for url, body in HttpReader(["https://ann:secret@example.com/a.tar?token=abc"])]
@@ -54,11 +53,8 @@ class HttpReader(IterDataPipe[tuple[str, IO[bytes]]]):
         retries = at_least("retries", retries, 0)
         self.source_datapipe = locations(source_datapipe)
         self.skip_on_error = skip_on_error
+        self.declare(kind="flat_map" if skip_on_error else "map")
         self._client = HttpClient(timeout, retries, headers, params, auth, allow_redirects, verify)
-
-    @property
-    def _traits(self) -> Traits:
-        return EXPANDS if self.skip_on_error else CONVERTS
 
     def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
         run = running(self)

@@ -1,23 +1,19 @@
 """Reading a map-style pipe as a stream."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, KeysView
-from typing import Any, TypeVar
+from typing import Any
 
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe, MapDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import Traits
-from typedpipes.core.wrapper import IterableWrapper, only_pipes
+from typedpipes.core.model.traits import Traits
+from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import IterableWrapper, only_pipes
+from typedpipes.core.run.passes import running
 
 __all__ = ["MapToIterConverter"]
 
-T = TypeVar("T")
-
 
 @functional_datapipe("to_iter_datapipe")
-class MapToIterConverter(IterDataPipe[T]):
+class MapToIterConverter[T](IterDataPipe[T]):
     """Yield the elements of a map-style pipe, or those at `indices`.
 
     >>> list(SequenceWrapper("abc").to_iter_datapipe([2, 0]))

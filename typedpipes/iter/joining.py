@@ -1,30 +1,22 @@
 """Ops that pair elements by key."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
-from typedpipes.core.arguments import function, none_or_at_least
-from typedpipes.core.element_types import needs_of
-from typedpipes.core.node import WHOLE_ELEMENT, Need, Node
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe, MapDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import Traits
-from typedpipes.core.wrapper import as_pipe, only_pipes
+from typedpipes.core.model.arguments import function, none_or_at_least
+from typedpipes.core.model.node import WHOLE_ELEMENT, Need, Node
+from typedpipes.core.model.traits import Traits
+from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe, only_pipes
+from typedpipes.core.run.passes import running
+from typedpipes.core.typecheck.element_types import needs_of
 from typedpipes.hints import Hint, describe, subscript
-from typedpipes.iter.columns import Call, result_type
+from typedpipes.iter._columns import Call, result_type
 
 __all__ = ["IterKeyZipper", "MapKeyZipper"]
-
-T = TypeVar("T")
-R = TypeVar("R")
-U = TypeVar("U")
-K = TypeVar("K", bound=Hashable)
-T_co = TypeVar("T_co", covariant=True)
 
 
 class _Join:
@@ -53,7 +45,7 @@ class _Join:
 
 
 @functional_datapipe("zip_with_iter")
-class IterKeyZipper(IterDataPipe[T_co]):
+class IterKeyZipper[Out](IterDataPipe[Out]):
     """Pair each element with the element of `ref_datapipe` that has the same key.
 
     >>> names, sizes = IterableWrapper(["b", "a"]), IterableWrapper(["a=1", "b=2"])
@@ -65,7 +57,7 @@ class IterKeyZipper(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[T, R](
         self: IterKeyZipper[tuple[T, R]],
         source_datapipe: Iterable[T],
         ref_datapipe: IterDataPipe[R],
@@ -76,7 +68,7 @@ class IterKeyZipper(IterDataPipe[T_co]):
         merge_fn: None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U, T, R](
         self: IterKeyZipper[U],
         source_datapipe: Iterable[T],
         ref_datapipe: IterDataPipe[R],
@@ -88,7 +80,7 @@ class IterKeyZipper(IterDataPipe[T_co]):
         merge_fn: Callable[[T, R], U],
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[K: Hashable, T, R](
         self: IterKeyZipper[tuple[K, tuple[T, R]]],
         source_datapipe: Iterable[T],
         ref_datapipe: IterDataPipe[R],
@@ -100,7 +92,7 @@ class IterKeyZipper(IterDataPipe[T_co]):
         merge_fn: None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[T, R, U](
         self: IterKeyZipper[Any],
         source_datapipe: Iterable[T],
         ref_datapipe: IterDataPipe[R],
@@ -139,7 +131,7 @@ class IterKeyZipper(IterDataPipe[T_co]):
         by_reference = Call().needs(self.ref_datapipe, self.ref_key_fn)
         return self._join.needs(self.source_datapipe, self.ref_datapipe) + by_reference
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         run, join = running(self), self._join
         references = iter(self.ref_datapipe)
         waiting: OrderedDict[Hashable, object] = OrderedDict()
@@ -174,7 +166,7 @@ class IterKeyZipper(IterDataPipe[T_co]):
 
 
 @functional_datapipe("zip_with_map")
-class MapKeyZipper(IterDataPipe[T_co]):
+class MapKeyZipper[Out](IterDataPipe[Out]):
     """Pair each element with what a map-style pipe holds under the element's key.
 
     >>> labels = SequenceWrapper({"a": 1, "b": 2})
@@ -183,7 +175,7 @@ class MapKeyZipper(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[T, R](
         self: MapKeyZipper[tuple[T, R]],
         source_iterdatapipe: Iterable[T],
         map_datapipe: MapDataPipe[R],
@@ -192,7 +184,7 @@ class MapKeyZipper(IterDataPipe[T_co]):
         keep_key: Literal[False] = False,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U, T, R](
         self: MapKeyZipper[U],
         source_iterdatapipe: Iterable[T],
         map_datapipe: MapDataPipe[R],
@@ -201,7 +193,7 @@ class MapKeyZipper(IterDataPipe[T_co]):
         keep_key: Literal[False] = False,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[T, R](
         self: MapKeyZipper[Any],
         source_iterdatapipe: Iterable[T],
         map_datapipe: MapDataPipe[R],
@@ -210,7 +202,7 @@ class MapKeyZipper(IterDataPipe[T_co]):
         keep_key: bool,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[T, R](
         self: MapKeyZipper[Any],
         source_iterdatapipe: Iterable[T],
         map_datapipe: MapDataPipe[R],
@@ -242,7 +234,7 @@ class MapKeyZipper(IterDataPipe[T_co]):
     def _needs(self) -> list[Need]:
         return self._join.needs(self.source_iterdatapipe, self.map_datapipe)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         run, join, matches = running(self), self._join, self.map_datapipe
         for element in self.source_iterdatapipe:
             try:

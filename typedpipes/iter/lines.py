@@ -1,27 +1,19 @@
 """Ops that read lines of text, JSON Lines and JSON files."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import IO, Any, AnyStr, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import IO, Any, AnyStr, Literal, TypedDict, TypeForm, Unpack, overload
 
-from typing_extensions import TypeForm
-
-from typedpipes.core.arguments import OnError, at_least, error_policy
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import CONVERTS, EXPANDS, Traits
-from typedpipes.core.wrapper import as_pipe
-from typedpipes.formats.text import read_lines
+from typedpipes.core.model.arguments import OnError, at_least, error_policy
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
+from typedpipes.formats.text.lines import read_lines
 from typedpipes.hints import Hint, guarantees, require_hint
-from typedpipes.iter.parsing import Files, known_encoding, parsed, with_path
+from typedpipes.iter._parsing import Files, known_encoding, parsed, with_path
 
 __all__ = ["JsonLinesParser", "JsonParser", "LineReader"]
-
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
 
 class TextOptions(TypedDict, total=False):
@@ -40,7 +32,7 @@ class LineOptions(TextOptions, total=False):
 
 
 @functional_datapipe("readlines")
-class LineReader(IterDataPipe[T_co]):
+class LineReader[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
     r"""Yield each line of each `(path, stream)` pair, with its path.
 
     >>> from io import BytesIO
@@ -123,10 +115,6 @@ class LineReader(IterDataPipe[T_co]):
             errors=errors,
         )
 
-    @property
-    def _traits(self) -> Traits:
-        return EXPANDS
-
     def _element_type(self) -> Hint:
         files = self.source_datapipe.element_type
         if self._decodes or guarantees(files, tuple[object, IO[str]]):
@@ -134,12 +122,12 @@ class LineReader(IterDataPipe[T_co]):
         is_binary = guarantees(files, tuple[object, IO[bytes]])
         return with_path(bytes if is_binary else Any, self.return_path)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         return parsed(running(self), self.source_datapipe, self._read, self.return_path)
 
 
 @functional_datapipe("parse_jsonl")
-class JsonLinesParser(IterDataPipe[T_co]):
+class JsonLinesParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
     r"""Yield the JSON value on each line of each `(path, stream)` pair, validated against `into`.
 
     >>> from io import BytesIO
@@ -158,7 +146,7 @@ class JsonLinesParser(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[T](
         self: JsonLinesParser[T],
         source_datapipe: Files,
         *,
@@ -167,7 +155,7 @@ class JsonLinesParser(IterDataPipe[T_co]):
         **options: Unpack[TextOptions],
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[T](
         self: JsonLinesParser[tuple[str, T]],
         source_datapipe: Files,
         *,
@@ -195,7 +183,7 @@ class JsonLinesParser(IterDataPipe[T_co]):
         return_path: bool = False,
         on_error: OnError = "raise",
     ) -> None:
-        from typedpipes.formats.json_files import read_json_lines
+        from typedpipes.formats.json.files import read_json_lines
 
         self.source_datapipe = as_pipe(source_datapipe)
         self.into = Any if into is None else require_hint(into)
@@ -209,19 +197,15 @@ class JsonLinesParser(IterDataPipe[T_co]):
             errors=errors,
         )
 
-    @property
-    def _traits(self) -> Traits:
-        return EXPANDS
-
     def _element_type(self) -> Hint:
         return with_path(self.into, self.return_path)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         return parsed(running(self), self.source_datapipe, self._read, self.return_path)
 
 
 @functional_datapipe("parse_json_files")
-class JsonParser(IterDataPipe[T_co]):
+class JsonParser[Out](IterDataPipe[Out], kind="map"):
     """Read each `(path, stream)` pair as one JSON document, and yield `(path, value)`.
 
     >>> from io import StringIO
@@ -234,7 +218,7 @@ class JsonParser(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[T](
         self: JsonParser[T],
         source_datapipe: Files,
         *,
@@ -261,7 +245,7 @@ class JsonParser(IterDataPipe[T_co]):
         on_error: OnError = "raise",
         **kwargs: Any,
     ) -> None:
-        from typedpipes.formats.json_files import check_loads_options, read_json_file
+        from typedpipes.formats.json.files import check_loads_options, read_json_file
 
         check_loads_options(kwargs)
         self.source_datapipe = as_pipe(source_datapipe)
@@ -272,14 +256,10 @@ class JsonParser(IterDataPipe[T_co]):
             read_json_file, hint=self.into, encoding=known_encoding(encoding), options=kwargs
         )
 
-    @property
-    def _traits(self) -> Traits:
-        return CONVERTS
-
     def _element_type(self) -> Hint:
         return with_path(self.into, self.return_path)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         return parsed(running(self), self.source_datapipe, self._read, self.return_path)
 
     def __len__(self) -> int:

@@ -1,37 +1,26 @@
 """Ops that call a function to make new elements."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from typing import Any, Concatenate, Literal, TypeVar, overload
+from typing import Any, Concatenate, Literal, overload
 
 import numpy as np
 
-from typedpipes.core.arguments import OnError, at_least, error_policy, function
-from typedpipes.core.element_types import item_type
-from typedpipes.core.node import WHOLE_ELEMENT, Need
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import CONVERTS, EXPANDS, Traits
-from typedpipes.core.wrapper import as_pipe
+from typedpipes.core.model.arguments import OnError, at_least, error_policy, function
+from typedpipes.core.model.node import WHOLE_ELEMENT, Need
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
+from typedpipes.core.typecheck.element_types import item_type
 from typedpipes.hints import Hint, signature_of, substitute
+from typedpipes.iter._columns import Call, Columns
 from typedpipes.iter.batching import chunks
-from typedpipes.iter.columns import Call, Columns
 
 __all__ = ["BatchMapper", "FlatMapper", "Mapper", "RandomMapper"]
 
-T = TypeVar("T")
-U = TypeVar("U")
-Other = TypeVar("Other")
-T_co = TypeVar("T_co", covariant=True)
-
-_CALLS_ONCE = replace(CONVERTS, unverified=True)
-
 
 @functional_datapipe("map")
-class Mapper(IterDataPipe[T_co]):
+class Mapper[Out](IterDataPipe[Out], kind="map"):
     """Call a function on each element, or on the columns `input_col` of it.
 
     >>> list(IterableWrapper([1, 2]).map(str))
@@ -44,7 +33,7 @@ class Mapper(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[U, T](
         self: Mapper[U],
         datapipe: Iterable[T],
         fn: Callable[[T], U],
@@ -52,7 +41,7 @@ class Mapper(IterDataPipe[T_co]):
         on_error: OnError = "raise",
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U, T](
         self: Mapper[U],
         datapipe: Iterable[T],
         fn: Callable[Concatenate[T, ...], U],
@@ -62,7 +51,7 @@ class Mapper(IterDataPipe[T_co]):
         on_error: OnError = "raise",
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U, T](
         self: Mapper[U],
         datapipe: Iterable[T],
         fn: Callable[Concatenate[T, ...], U],
@@ -71,7 +60,7 @@ class Mapper(IterDataPipe[T_co]):
         on_error: OnError = "raise",
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U, Other, T](
         self: Mapper[tuple[U, Other]],
         datapipe: Iterable[tuple[T, Other]],
         fn: Callable[[T], U],
@@ -80,7 +69,7 @@ class Mapper(IterDataPipe[T_co]):
         on_error: OnError = "raise",
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[Other, U, T](
         self: Mapper[tuple[Other, U]],
         datapipe: Iterable[tuple[Other, T]],
         fn: Callable[[T], U],
@@ -117,17 +106,13 @@ class Mapper(IterDataPipe[T_co]):
         self.input_col, self.output_col = input_col, self._call.output_col
         self.on_error = error_policy(on_error)
 
-    @property
-    def _traits(self) -> Traits:
-        return _CALLS_ONCE
-
     def _element_type(self) -> Hint:
         return self._call.edited_type(self.datapipe, self.fn)
 
     def _needs(self) -> list[Need]:
         return self._call.needs(self.datapipe, self.fn)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         fn, run = self._call.editor(self.fn), running(self)
         for element in self.datapipe:
             try:
@@ -140,7 +125,7 @@ class Mapper(IterDataPipe[T_co]):
 
 
 @functional_datapipe("random_map")
-class RandomMapper(IterDataPipe[U]):
+class RandomMapper[U](IterDataPipe[U], kind="map", random=True):
     """Call `fn(element, rng)` with a numpy generator that is seeded for this element and epoch.
 
     >>> noisy = IterableWrapper([10, 20]).random_map(lambda n, rng: n + rng.random(), seed=0)
@@ -151,7 +136,7 @@ class RandomMapper(IterDataPipe[U]):
     after a resume. The generator is reused: draw from it during the call, and don't keep it.
     """
 
-    def __init__(
+    def __init__[T](
         self,
         datapipe: Iterable[T],
         fn: Callable[[T, np.random.Generator], U],
@@ -163,10 +148,6 @@ class RandomMapper(IterDataPipe[U]):
         self.fn = function("fn", fn)
         self.seed = seed
         self.on_error = error_policy(on_error)
-
-    @property
-    def _traits(self) -> Traits:
-        return replace(_CALLS_ONCE, random=True)
 
     def __iter__(self) -> Iterator[U]:
         fn, run = self.fn, running(self)
@@ -186,7 +167,7 @@ class RandomMapper(IterDataPipe[U]):
 
 
 @functional_datapipe("flatmap")
-class FlatMapper(IterDataPipe[T_co]):
+class FlatMapper[Out](IterDataPipe[Out], kind="flat_map"):
     """Call a function on each element, and yield the items of each result.
 
     >>> list(IterableWrapper(["a b", "c"]).flatmap(str.split))
@@ -198,7 +179,7 @@ class FlatMapper(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[U, T](
         self: FlatMapper[U],
         datapipe: Iterable[T],
         fn: Callable[[T], Iterable[U]],
@@ -206,11 +187,11 @@ class FlatMapper(IterDataPipe[T_co]):
         on_error: OnError = "raise",
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U](
         self: FlatMapper[U], datapipe: Iterable[Iterable[U]], *, on_error: OnError = "raise"
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U](
         self: FlatMapper[U],
         datapipe: Iterable[object],
         fn: Callable[..., Iterable[U]],
@@ -241,17 +222,13 @@ class FlatMapper(IterDataPipe[T_co]):
         self.fn = self._call.checked("fn", default if fn is None else fn)
         self.on_error = error_policy(on_error)
 
-    @property
-    def _traits(self) -> Traits:
-        return replace(EXPANDS, unverified=True, opens_pipes=True, steered=True)
-
     def _element_type(self) -> Hint:
         return item_type(self._call.result_type(self.datapipe, self.fn))
 
     def _needs(self) -> list[Need]:
         return self._call.needs(self.datapipe, self.fn)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         fn, run = self._call.reader(self.fn), running(self)
         for element in self.datapipe:
             try:
@@ -260,7 +237,7 @@ class FlatMapper(IterDataPipe[T_co]):
                 run.fail(error, element)
 
 
-def _itself(element: T) -> T:
+def _itself[T](element: T) -> T:
     return element
 
 
@@ -269,7 +246,7 @@ def _all_of(*columns: Any) -> tuple[Any, ...]:
 
 
 @functional_datapipe("map_batches")
-class BatchMapper(IterDataPipe[U]):
+class BatchMapper[U](IterDataPipe[U], kind="flat_map"):
     """Call a function on lists of `batch_size` elements, and yield the items of each result.
 
     >>> list(IterableWrapper(range(5)).map_batches(lambda ns: [n * 2 for n in ns], 2))
@@ -279,7 +256,7 @@ class BatchMapper(IterDataPipe[U]):
     """
 
     @overload
-    def __init__(
+    def __init__[T](
         self,
         datapipe: Iterable[T],
         fn: Callable[[list[T]], Iterable[U]],
@@ -297,7 +274,7 @@ class BatchMapper(IterDataPipe[U]):
         *,
         on_error: OnError = "raise",
     ) -> None: ...
-    def __init__(
+    def __init__[T](
         self,
         datapipe: Iterable[T],
         fn: Callable[[list[T]], Iterable[U]],
@@ -309,12 +286,9 @@ class BatchMapper(IterDataPipe[U]):
         self.datapipe = as_pipe(datapipe)
         self.fn = function("fn", fn)
         self.batch_size = at_least("batch_size", batch_size, 1)
+        self.declare(holds=self.batch_size)
         self.input_col = input_col
         self.on_error = error_policy(on_error)
-
-    @property
-    def _traits(self) -> Traits:
-        return replace(EXPANDS, unverified=True, holds=self.batch_size)
 
     def _needs(self) -> list[Need]:
         wanted = item_type(next(iter(signature_of(self.fn).parameters), Any))

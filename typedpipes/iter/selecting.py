@@ -1,36 +1,31 @@
 """Ops that leave elements out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any, Concatenate, TypeAlias, TypeGuard, TypeVar, overload
+from typing import Any, Concatenate, TypeGuard, TypeIs, TypeVar, overload
 
 import numpy as np
 import torch
-from typing_extensions import TypeIs
 
-from typedpipes.core.arguments import none_or_at_least
-from typedpipes.core.node import Need
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import Traits
-from typedpipes.core.wrapper import as_pipe
+from typedpipes.core.model.arguments import none_or_at_least
+from typedpipes.core.model.node import Need
+from typedpipes.core.model.traits import Traits
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
 from typedpipes.hints import Hint, describe, guarantees
-from typedpipes.iter.columns import Call, Columns
+from typedpipes.iter._columns import Call, Columns
 
 __all__ = ["Filter", "Header"]
 
-T = TypeVar("T")
 U = TypeVar("U")
-T_co = TypeVar("T_co", covariant=True)
 
-Verdict: TypeAlias = bool | np.bool_ | torch.Tensor
+type Verdict = bool | np.bool_ | torch.Tensor
 
 
 @functional_datapipe("filter")
-class Filter(IterDataPipe[T_co]):
+class Filter[Out](IterDataPipe[Out]):
     """Keep the elements for which a function returns true.
 
     >>> list(IterableWrapper(range(5)).filter(lambda n: n % 2 == 0))
@@ -41,19 +36,19 @@ class Filter(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[U, T](
         self: Filter[U], datapipe: Iterable[T], filter_fn: Callable[[T], TypeGuard[U]]
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U, T](
         self: Filter[U], datapipe: Iterable[T], filter_fn: Callable[[T], TypeIs[U]]
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[T](
         self: Filter[T], datapipe: Iterable[T], filter_fn: Callable[[T], Verdict]
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[T](
         self: Filter[T],
         datapipe: Iterable[T],
         filter_fn: Callable[Concatenate[T, ...], Verdict],
@@ -62,7 +57,7 @@ class Filter(IterDataPipe[T_co]):
         fn_kwargs: Mapping[str, object] | None = None,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[T](
         self: Filter[T],
         datapipe: Iterable[T],
         filter_fn: Callable[Concatenate[T, ...], Verdict],
@@ -70,7 +65,7 @@ class Filter(IterDataPipe[T_co]):
         fn_kwargs: Mapping[str, object],
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[T](
         self: Filter[T],
         datapipe: Iterable[T],
         filter_fn: Callable[..., Verdict],
@@ -108,7 +103,7 @@ class Filter(IterDataPipe[T_co]):
     def _needs(self) -> list[Need]:
         return self._call.needs(self.datapipe, self.filter_fn)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         test, run = self._call.reader(self.filter_fn), running(self)
         for element in self.datapipe:
             try:
@@ -130,7 +125,7 @@ def _is_true(verdict: object) -> bool:
 
 
 @functional_datapipe("header")
-class Header(IterDataPipe[T]):
+class Header[T](IterDataPipe[T]):
     """Keep the first `limit` elements, or all of them with None.
 
     >>> list(IterableWrapper(range(100)).header(3))

@@ -1,26 +1,21 @@
 """Ops that repeat or count elements."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
-from typedpipes.core.arguments import at_least, none_or_at_least
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import CONVERTS, EXPANDS, Traits
-from typedpipes.core.wrapper import as_pipe
-from typedpipes.formats.streams import holds_stream, with_own_streams
+from typedpipes.core.model.arguments import at_least, none_or_at_least
+from typedpipes.core.model.traits import CONVERTS, EXPANDS, Traits
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
+from typedpipes.formats.io.streams import holds_stream, with_own_streams
 
 __all__ = ["Cycler", "Enumerator", "LengthSetter", "Repeater"]
 
-T = TypeVar("T")
-
 
 @functional_datapipe("cycle")
-class Cycler(IterDataPipe[T]):
+class Cycler[T](IterDataPipe[T]):
     """Read the source `count` times, or for ever.
 
     >>> list(IterableWrapper([0, 1]).cycle(2))
@@ -52,7 +47,7 @@ class Cycler(IterDataPipe[T]):
 
 
 @functional_datapipe("repeat")
-class Repeater(IterDataPipe[T]):
+class Repeater[T](IterDataPipe[T]):
     """Yield each element `times` times in a row.
 
     >>> list(IterableWrapper([0, 1]).repeat(2))
@@ -79,7 +74,7 @@ class Repeater(IterDataPipe[T]):
 
 
 @functional_datapipe("enumerate")
-class Enumerator(IterDataPipe[tuple[int, T]]):
+class Enumerator[T](IterDataPipe[tuple[int, T]]):
     """Pair each element with its position.
 
     >>> list(IterableWrapper("ab").enumerate(1))
@@ -104,7 +99,7 @@ class Enumerator(IterDataPipe[tuple[int, T]]):
 
 
 @functional_datapipe("set_length")
-class LengthSetter(IterDataPipe[T]):
+class LengthSetter[T](IterDataPipe[T]):
     """Give a pipe the length that you know it has. The elements are unchanged.
 
     >>> len(IterableWrapper(range(10)).filter(lambda n: n < 3).set_length(3))

@@ -1,44 +1,39 @@
 """Ops that change the order of elements."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import islice
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from torch.utils.data import SequentialSampler
 
-from typedpipes.core.arguments import at_least
-from typedpipes.core.chunk import DataChunk
-from typedpipes.core.dice import Dice
-from typedpipes.core.element_types import item_type
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import USER_WRITTEN, Traits
-from typedpipes.core.wrapper import as_pipe
+from typedpipes.core.model.arguments import at_least
+from typedpipes.core.model.chunk import DataChunk
+from typedpipes.core.model.traits import USER_WRITTEN, Traits
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
+from typedpipes.core.run.rng import Rng
+from typedpipes.core.typecheck.element_types import item_type
 from typedpipes.hints import Hint
 from typedpipes.iter.batching import UnBatcher
 
 __all__ = ["InBatchShuffler", "Sampler", "Shuffler"]
 
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
-
-def shuffled(elements: Iterable[T], buffer_size: int, dice: Dice) -> Iterator[T]:
+def shuffled[T](elements: Iterable[T], buffer_size: int, rng: Rng) -> Iterator[T]:
     """Shuffle a stream through a buffer, in which each new element displaces a drawn one."""
     elements = iter(elements)
     buffer = list(islice(elements, buffer_size))
     if len(buffer) == buffer_size:
-        for element, slot in zip(elements, dice.below(buffer_size), strict=False):
+        for element, slot in zip(elements, rng.below(buffer_size), strict=False):
             yield buffer[slot]
             buffer[slot] = element
-    yield from dice.shuffled(buffer)
+    yield from rng.shuffled(buffer)
 
 
 @functional_datapipe("shuffle")
-class Shuffler(IterDataPipe[T_co]):
+class Shuffler[Out](IterDataPipe[Out]):
     """Shuffle the elements through a buffer of `buffer_size`.
 
     >>> sorted(IterableWrapper(range(5)).shuffle())
@@ -50,7 +45,7 @@ class Shuffler(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[T](
         self: Shuffler[T],
         datapipe: Iterable[T],
         *,
@@ -93,9 +88,9 @@ class Shuffler(IterDataPipe[T_co]):
     def _element_type(self) -> Hint:
         return self.datapipe.element_type
 
-    def __iter__(self) -> Iterator[T_co]:
-        if dice := running(self).dice_if_shuffling(self.enabled, self.seed):
-            return shuffled(self.datapipe, self.buffer_size, dice)
+    def __iter__(self) -> Iterator[Out]:
+        if rng := running(self).rng_if_shuffling(self.enabled, self.seed):
+            return shuffled(self.datapipe, self.buffer_size, rng)
         return (element for elements in [self.datapipe] for element in elements)
 
     def __len__(self) -> int:
@@ -103,7 +98,7 @@ class Shuffler(IterDataPipe[T_co]):
 
 
 @functional_datapipe("in_batch_shuffle")
-class InBatchShuffler(IterDataPipe[DataChunk[T]]):
+class InBatchShuffler[T](IterDataPipe[DataChunk[T]]):
     """Shuffle the items inside each batch.
 
     >>> [sorted(batch) for batch in IterableWrapper(range(4)).batch(2).in_batch_shuffle()]
@@ -121,15 +116,15 @@ class InBatchShuffler(IterDataPipe[DataChunk[T]]):
 
     def __iter__(self) -> Iterator[DataChunk[T]]:
         run = running(self)
-        dice = run.dice_if_shuffling(self.enabled, self.seed)
+        rng = run.rng_if_shuffling(self.enabled, self.seed)
         for batch in self.datapipe:
-            yield DataChunk(dice.shuffled(batch) if dice else batch)
+            yield DataChunk(rng.shuffled(batch) if rng else batch)
 
     def __len__(self) -> int:
         return len(self.datapipe)
 
 
-class Sampler(IterDataPipe[T]):
+class Sampler[T](IterDataPipe[T]):
     """Yield what one of torch's samplers draws for a pipe of known length: usually indices.
 
     >>> list(Sampler(IterableWrapper("abc")))

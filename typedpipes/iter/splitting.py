@@ -1,31 +1,26 @@
 """Ops that divide a dataset: among workers and ranks, or into training and validation parts."""
 
-from __future__ import annotations
-
 import functools
 import random
 from bisect import bisect
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import accumulate
-from typing import Self, TypeVar, overload
+from typing import Self, overload
 
-from typedpipes.core.arguments import at_least
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.settings import checked_shard
-from typedpipes.core.traits import Traits
-from typedpipes.core.wrapper import as_pipe
+from typedpipes.core.model.arguments import at_least
+from typedpipes.core.model.traits import Traits
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
+from typedpipes.core.run.settings import checked_shard
 
 __all__ = ["RandomSplitter", "ShardingFilter"]
 
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
-
 
 @functional_datapipe("sharding_filter")
-class ShardingFilter(IterDataPipe[T]):
+class ShardingFilter[T](IterDataPipe[T]):
     """Mark the place where workers and ranks divide the stream, each taking every n-th element.
 
     >>> from torch.utils.data import DataLoader
@@ -72,7 +67,7 @@ class ShardingFilter(IterDataPipe[T]):
 
 
 @functional_datapipe("random_split")
-class RandomSplitter(IterDataPipe[T]):
+class RandomSplitter[T](IterDataPipe[T]):
     """Divide the elements at random into a pipe for each key of `weights`, or just for `target`.
 
     >>> train, valid = IterableWrapper(range(10)).random_split({"train": 4, "valid": 1}, seed=0)
@@ -91,7 +86,7 @@ class RandomSplitter(IterDataPipe[T]):
     _seed: list[int]
 
     @overload
-    def __new__(  # type: ignore[misc]
+    def __new__[K: Hashable](  # type: ignore[misc]
         cls,
         source_datapipe: Iterable[T],
         weights: Mapping[K, float],
@@ -100,7 +95,7 @@ class RandomSplitter(IterDataPipe[T]):
         target: None = None,
     ) -> list[IterDataPipe[T]]: ...
     @overload
-    def __new__(
+    def __new__[K: Hashable](
         cls,
         source_datapipe: Iterable[T],
         weights: Mapping[K, float],
@@ -109,7 +104,7 @@ class RandomSplitter(IterDataPipe[T]):
         *,
         target: K,
     ) -> RandomSplitter[T]: ...
-    def __new__(  # type: ignore[misc]
+    def __new__[K: Hashable](  # type: ignore[misc]
         cls,
         source_datapipe: Iterable[T],
         weights: Mapping[K, float],

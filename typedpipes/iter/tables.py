@@ -1,30 +1,22 @@
 """Ops that read CSV and Parquet tables."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, Literal, TypeVar, Unpack, overload
+from typing import IO, TYPE_CHECKING, Any, Literal, TypeForm, Unpack, overload
 
-from typing_extensions import TypeForm
-
-from typedpipes.core.arguments import OnError, at_least, error_policy
-from typedpipes.core.passes import running
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.traits import EXPANDS, Traits
-from typedpipes.core.wrapper import as_pipe
+from typedpipes.core.model.arguments import OnError, at_least, error_policy
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import running
 from typedpipes.hints import Hint, require_hint
+from typedpipes.iter._parsing import Files, Read, known_encoding, parsed, with_path
 from typedpipes.iter.lines import TextOptions
-from typedpipes.iter.parsing import Files, Read, known_encoding, parsed, with_path
 
 if TYPE_CHECKING:
     import csv
 
 __all__ = ["CSVDictParser", "CSVParser", "ParquetParser"]
-
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
 
 class CsvOptions(TextOptions, total=False):
@@ -52,7 +44,7 @@ class CsvDictOptions(CsvOptions, total=False):
 
 
 @functional_datapipe("parse_csv")
-class CSVParser(IterDataPipe[T_co]):
+class CSVParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
     r"""Yield each row of each `(path, stream)` pair as a list of its cells.
 
     >>> from io import BytesIO
@@ -114,7 +106,7 @@ class CSVParser(IterDataPipe[T_co]):
         on_error: OnError = "raise",
         **fmtparams: Any,
     ) -> None:
-        from typedpipes.formats.csv_tables import CsvFormat, read_rows, read_tuples
+        from typedpipes.formats.tables.csv_tables import CsvFormat, read_rows, read_tuples
 
         self.source_datapipe = as_pipe(source_datapipe)
         self.return_path = return_path
@@ -124,22 +116,18 @@ class CSVParser(IterDataPipe[T_co]):
         self._format = CsvFormat(skip_lines, known_encoding(encoding, errors), errors, fmtparams)
         self._read: Read = partial(read_tuples if as_tuple else read_rows, csv_format=self._format)
 
-    @property
-    def _traits(self) -> Traits:
-        return EXPANDS
-
     def _element_type(self) -> Hint:
         row: Any = tuple[str, ...] if self.as_tuple else list[str]
         if not self._format.gives_only_text:
             row = tuple[Any, ...] if self.as_tuple else list[Any]
         return with_path(row, self.return_path)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         return parsed(running(self), self.source_datapipe, self._read, self.return_path)
 
 
 @functional_datapipe("parse_csv_as_dict")
-class CSVDictParser(IterDataPipe[T_co]):
+class CSVDictParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
     r"""Yield each row of each `(path, stream)` pair as a dict by header, or as a record `into`.
 
     >>> from io import BytesIO
@@ -161,7 +149,7 @@ class CSVDictParser(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[T](
         self: CSVDictParser[T],
         source_datapipe: Files,
         *,
@@ -170,7 +158,7 @@ class CSVDictParser(IterDataPipe[T_co]):
         **options: Unpack[CsvDictOptions],
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[T](
         self: CSVDictParser[tuple[str, T]],
         source_datapipe: Files,
         *,
@@ -222,9 +210,9 @@ class CSVDictParser(IterDataPipe[T_co]):
         on_error: OnError = "raise",
         **fmtparams: Any,
     ) -> None:
-        from typedpipes.formats.cells import Spelling
-        from typedpipes.formats.csv_tables import CsvFormat, read_dicts, read_records
-        from typedpipes.formats.table_records import Schema
+        from typedpipes.formats.tables.cells import Spelling
+        from typedpipes.formats.tables.csv_tables import CsvFormat, read_dicts, read_records
+        from typedpipes.formats.tables.records import Schema
 
         self.source_datapipe = as_pipe(source_datapipe)
         self.return_path = return_path
@@ -255,19 +243,15 @@ class CSVDictParser(IterDataPipe[T_co]):
                 read_records, csv_format=csv_format, schema=schema, spelling=spelling
             )
 
-    @property
-    def _traits(self) -> Traits:
-        return EXPANDS
-
     def _element_type(self) -> Hint:
         return with_path(self._record, self.return_path)
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         return parsed(running(self), self.source_datapipe, self._read, self.return_path)
 
 
 @functional_datapipe("parse_parquet")
-class ParquetParser(IterDataPipe[T_co]):
+class ParquetParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
     """Yield each row of each binary `(path, stream)` pair as a dict, or as a record `into`.
 
     >>> import pyarrow.parquet
@@ -281,7 +265,7 @@ class ParquetParser(IterDataPipe[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[T](
         self: ParquetParser[T],
         source_datapipe: Iterable[tuple[str, IO[bytes]]],
         *,
@@ -304,8 +288,8 @@ class ParquetParser(IterDataPipe[T_co]):
         columns: Sequence[str] | None = None,
         on_error: OnError = "raise",
     ) -> None:
-        from typedpipes.formats.parquet import import_parquet, read_parquet
-        from typedpipes.formats.table_records import Schema
+        from typedpipes.formats.tables.parquet import import_parquet, read_parquet
+        from typedpipes.formats.tables.records import Schema
 
         if into is not None and columns is not None:
             raise ValueError("Pass `into` or `columns`: the fields of `into` are the columns")
@@ -318,14 +302,10 @@ class ParquetParser(IterDataPipe[T_co]):
         schema = None if into is None else Schema(self._record)
         self._read = partial(read_parquet, schema=schema, columns=_names("columns", columns))
 
-    @property
-    def _traits(self) -> Traits:
-        return EXPANDS
-
     def _element_type(self) -> Hint:
         return self._record
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         return parsed(running(self), self.source_datapipe, self._read, False, unit="row")
 
 

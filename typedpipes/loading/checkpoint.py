@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
-from typedpipes.core.arguments import at_least
+from typedpipes.core.model.arguments import at_least
 
 FORMAT = "typedpipes.DataLoader2"
 VERSION = 1

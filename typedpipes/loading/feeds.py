@@ -8,15 +8,15 @@ from typing import Any
 
 from torch.utils.data import DataLoader
 
-from typedpipes.core.chunk import batch_count
-from typedpipes.core.dice import mix
-from typedpipes.core.edges import check_edges_once
-from typedpipes.core.isolation import GeneratorUse, isolated_if_random
-from typedpipes.core.levels import Level
-from typedpipes.core.node import graph_of, traits_of
-from typedpipes.core.pipes import IterDataPipe, MapDataPipe
-from typedpipes.core.settings import Settings, Shard
-from typedpipes.core.starting import planned
+from typedpipes.core.model.chunk import batch_count
+from typedpipes.core.model.levels import Level
+from typedpipes.core.model.node import graph_of, traits_of
+from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
+from typedpipes.core.run.isolation import GeneratorUse, isolated_if_random
+from typedpipes.core.run.rng import derive_seed
+from typedpipes.core.run.settings import Settings, Shard
+from typedpipes.core.run.starting import planned
+from typedpipes.core.typecheck.edges import check_edges_once
 from typedpipes.iter.shuffling import Shuffler
 from typedpipes.loading.jobs import Batching, IndexedJob, IterableJob, Job, Order, PipeJob
 
@@ -106,7 +106,7 @@ class IndexedFeed(Feed):
         self.job = IndexedJob(dataset, batching, is_ours and isinstance(dataset, MapDataPipe))
 
     def requests(self, order: Order) -> Iterator[Any]:
-        seed = mix(order.seed, order.epoch, "sampler")
+        seed = derive_seed(order.seed, order.epoch, "sampler")
         every = isolated_if_random(partial(iter, self._indices), seed, GeneratorUse())
         rank, total = order.ranks
         return islice(every, rank + total * sum(order.delivered), None, total)

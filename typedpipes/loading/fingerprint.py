@@ -11,14 +11,14 @@ from collections.abc import Iterable, Sequence
 from types import CodeType
 from typing import Any
 
-from typedpipes.core.dice import mix
-from typedpipes.core.node import Node, graph_of, pipes_in
-from typedpipes.core.origin import Summary, arguments_of, name_of
-from typedpipes.core.settings import Settings
-from typedpipes.core.starting import run_with
-from typedpipes.core.validators import CheckedArgument, CheckedMapArgument
-from typedpipes.core.wrapper import IterableWrapper
-from typedpipes.hints.redaction import redact
+from typedpipes.core.model.construction import Summary, arguments_of, name_of
+from typedpipes.core.model.node import Node, graph_of, pipes_in
+from typedpipes.core.pipes.validators import CheckedArgument, CheckedMapArgument
+from typedpipes.core.pipes.wrapper import IterableWrapper
+from typedpipes.core.run.rng import derive_seed
+from typedpipes.core.run.settings import Settings
+from typedpipes.core.run.starting import run_with
+from typedpipes.hints.display.redaction import redact
 from typedpipes.iter.files import FileLister
 from typedpipes.map.sources import SequenceWrapper
 
@@ -117,4 +117,4 @@ def _tokens(code: CodeType) -> list[str]:
 
 
 def _digest(parts: Iterable[str]) -> str:
-    return f"#{mix(*map(ascii, parts)) % 2**32:08x}"
+    return f"#{derive_seed(*map(ascii, parts)) % 2**32:08x}"

@@ -4,28 +4,26 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from torch.utils.data import get_worker_info
 
-from typedpipes.core.dice import mix
-from typedpipes.core.failures import as_failure
-from typedpipes.core.isolation import GeneratorUse, isolated_if_random
-from typedpipes.core.levels import Level, at_level, context_at
-from typedpipes.core.passes import Pass
-from typedpipes.core.pipes import Items, IterDataPipe, MapDataPipe
-from typedpipes.core.process import process_rank
-from typedpipes.core.settings import WHOLE, Settings, Shard
-from typedpipes.core.stages import context_for, within
-from typedpipes.core.starting import planned, run_with
-from typedpipes.core.traits import Traits
+from typedpipes.core.model.failures import as_failure
+from typedpipes.core.model.levels import Level, at_level, context_at
+from typedpipes.core.model.traits import Traits
+from typedpipes.core.pipes.base import Items, IterDataPipe, MapDataPipe
+from typedpipes.core.run.isolation import GeneratorUse, isolated_if_random
+from typedpipes.core.run.passes import Pass
+from typedpipes.core.run.process import process_rank
+from typedpipes.core.run.rng import derive_seed
+from typedpipes.core.run.settings import WHOLE, Settings, Shard
+from typedpipes.core.run.stages import context_for, within
+from typedpipes.core.run.starting import planned, run_with
+from typedpipes.iter._stacking import collate
 from typedpipes.iter.batching import Batcher, chunks
 from typedpipes.iter.collating import Collator
 from typedpipes.iter.mapping import Mapper
-from typedpipes.iter.stacking import collate
 from typedpipes.loading.conversion import convert
-
-T = TypeVar("T")
 
 
 class Order(NamedTuple):
@@ -65,7 +63,7 @@ class Job(Protocol):
         """Start an epoch. A stream has its own order, and leaves the requests unread."""
 
 
-class _ShardBatcher(Batcher[T]):
+class _ShardBatcher[T](Batcher[T]):
     """A loader's batches, which are cut after the split even if they drop a remainder."""
 
     @property
@@ -122,7 +120,7 @@ class IterableJob:
     def answers(self, order: Order, workers: Shard, requests: Iterator[Any]) -> Iterator[Any]:
         skip = order.delivered[workers.number]
         context = context_at(order.level)
-        seed = mix(order.seed, order.epoch, *order.ranks.then(workers), "dataset")
+        seed = derive_seed(order.seed, order.epoch, *order.ranks.then(workers), "dataset")
         start = partial(iter, self.dataset)
         # A worker's generators are its own already, and are seeded for the epoch.
         own = (

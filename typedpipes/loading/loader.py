@@ -1,25 +1,23 @@
 """The loader that users hold."""
 
-from __future__ import annotations
-
 import multiprocessing
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import count
 from multiprocessing.context import BaseContext
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, get_args, overload
 from weakref import WeakSet
 
 import torch
 from torch.utils.data import Dataset, DistributedSampler, IterableDataset
 
-from typedpipes.core.arguments import at_least, function, none_or_at_least
-from typedpipes.core.dice import mix
-from typedpipes.core.levels import current_level
-from typedpipes.core.node import Node
-from typedpipes.core.pipes import IterDataPipe
-from typedpipes.core.settings import WHOLE, Shard, fresh_seed
+from typedpipes.core.model.arguments import at_least, function, none_or_at_least
+from typedpipes.core.model.levels import current_level
+from typedpipes.core.model.node import Node
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.run.rng import derive_seed
+from typedpipes.core.run.settings import WHOLE, Shard, fresh_seed
 from typedpipes.loading import checkpoint
 from typedpipes.loading.checkpoint import Identity, Position, Progress
 from typedpipes.loading.conversion import pinned
@@ -31,11 +29,7 @@ if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
     from typedpipes.iter.collating import Numeric
-    from typedpipes.loading.pool import Pool
-
-T = TypeVar("T")
-U = TypeVar("U")
-T_co = TypeVar("T_co", covariant=True)
+    from typedpipes.loading.workers.pool import Pool
 
 
 class _Options(TypedDict, total=False):
@@ -57,7 +51,7 @@ class _Options(TypedDict, total=False):
     process_group: ProcessGroup | None
 
 
-class DataLoader2(Generic[T_co]):
+class DataLoader2[Out]:
     """Load a dataset with workers and ranks, each element once, and resume it at any batch.
 
     >>> list(DataLoader2(IterableWrapper(range(5)), batch_size=2))
@@ -74,7 +68,7 @@ class DataLoader2(Generic[T_co]):
     """
 
     @overload
-    def __init__(
+    def __init__[U, T](
         self: DataLoader2[U],
         dataset: Dataset[T],
         batch_size: None,
@@ -83,11 +77,11 @@ class DataLoader2(Generic[T_co]):
         **options: Unpack[_Options],
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[T](
         self: DataLoader2[T], dataset: Dataset[T], batch_size: None, **options: Unpack[_Options]
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[U, T](
         self: DataLoader2[U],
         dataset: Dataset[T],
         batch_size: int = 1,
@@ -167,7 +161,7 @@ class DataLoader2(Generic[T_co]):
                 "`persistent_workers`, `multiprocessing_context` and `timeout` need `num_workers` "
                 "above 0"
             )
-        if ranks not in (None, *get_args(Policy)):
+        if ranks not in (None, *get_args(Policy.__value__)):
             raise ValueError(f"`ranks` must be one of these but got {ranks!r}:\n{POLICIES}")
         if isinstance(multiprocessing_context, str):
             multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
@@ -232,7 +226,7 @@ class DataLoader2(Generic[T_co]):
         self._seed = (fresh_seed() if self._seed is None else self._seed) % 2**63
         return self._seed
 
-    def __iter__(self) -> Iterator[T_co]:
+    def __iter__(self) -> Iterator[Out]:
         """Start the next epoch, or go on from the state that was loaded."""
         ranks = self._join_ranks()
         position = self._progress.begin()
@@ -242,7 +236,7 @@ class DataLoader2(Generic[T_co]):
         in_step = self._team if self.ranks in ("pad", "drop") else None
         if self._team:
             steps = sum(map(sum, position.delivered.values())) if in_step else 0
-            self._team.begin(mix(order.seed, order.epoch, steps), delivered)
+            self._team.begin(derive_seed(order.seed, order.epoch, steps), delivered)
         requests = self._feed.requests(order)
         pool = self._ready_pool() if self.num_workers else None
         if pool:
@@ -260,8 +254,8 @@ class DataLoader2(Generic[T_co]):
         return map(pinned, epoch) if self.pin_memory else epoch
 
     def _epoch(
-        self, batches: list[Iterator[T_co]], position: Position, pool: Pool | None
-    ) -> Iterator[T_co]:
+        self, batches: list[Iterator[Out]], position: Position, pool: Pool | None
+    ) -> Iterator[Out]:
         try:
             yield from batches.pop()  # Not kept in a variable, where a traceback would hold it.
             self._progress.finish(position)
@@ -270,8 +264,8 @@ class DataLoader2(Generic[T_co]):
                 pool.close()
 
     def _ready_pool(self) -> Pool:
-        from typedpipes.loading.pool import Pool
-        from typedpipes.loading.worker import Assignment
+        from typedpipes.loading.workers.pool import Pool
+        from typedpipes.loading.workers.worker import Assignment
 
         if self._kept_pool and self._kept_pool.settle():
             return self._kept_pool
@@ -355,7 +349,7 @@ def _raised(answer: Any) -> Any:
     return answer
 
 
-def _counted(batches: Iterator[T], delivered: list[int]) -> Iterator[T]:
+def _counted[T](batches: Iterator[T], delivered: list[int]) -> Iterator[T]:
     return (batch for batch, delivered[0] in zip(batches, count(delivered[0] + 1), strict=False))
 
 

@@ -1,15 +1,15 @@
 """Keeping the ranks of a distributed job on one seed and in step."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
 
-from typedpipes.core.settings import WHOLE, Shard
+from typedpipes.core.run.settings import WHOLE, Shard
 
-Policy: TypeAlias = Literal["pad", "drop", "uneven", "replicate"]
+type Policy = Literal["pad", "drop", "uneven", "replicate"]
 
 POLICIES = """\
   "pad"        equal step counts; short ranks repeat batches, so nothing is lost

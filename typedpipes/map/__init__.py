@@ -1,7 +1,7 @@
 """The ops on map-style pipes. Each is a class, and most are also a method of `MapDataPipe`."""
 
-from typedpipes.core.pipes import MapDataPipe as MapDataPipe
-from typedpipes.core.validators import MapValidator as MapValidator
+from typedpipes.core.pipes.base import MapDataPipe as MapDataPipe
+from typedpipes.core.pipes.validators import MapValidator as MapValidator
 from typedpipes.map.combining import *
 from typedpipes.map.sources import *
 from typedpipes.map.transforming import *

@@ -1,29 +1,19 @@
 """Ops on several map-style pipes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
-from typedpipes.core.pipes import MapDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.wrapper import only_pipes
+from typedpipes.core.pipes.base import MapDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import only_pipes
 from typedpipes.hints import Hint, subscript
 from typedpipes.map.transforming import position
 
 __all__ = ["Concater", "Zipper"]
 
-T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
-D = TypeVar("D")
-E = TypeVar("E")
-
 
 @functional_datapipe("concat")
-class Concater(MapDataPipe[T]):
+class Concater[T](MapDataPipe[T]):
     """Number the elements of the pipes one after another.
 
     >>> SequenceWrapper([1, 2]).concat(SequenceWrapper([3, 4]))[-1]
@@ -48,7 +38,7 @@ class Concater(MapDataPipe[T]):
 
 
 @functional_datapipe("zip")
-class Zipper(MapDataPipe[T_co]):
+class Zipper[Out](MapDataPipe[Out]):
     """Give a tuple of what each pipe has at an index. It is as long as the shortest.
 
     >>> SequenceWrapper([1, 2, 3]).zip(SequenceWrapper("ab"))[-1]
@@ -56,13 +46,15 @@ class Zipper(MapDataPipe[T_co]):
     """
 
     @overload
-    def __init__(self: Zipper[tuple[A, B]], a: MapDataPipe[A], b: MapDataPipe[B], /) -> None: ...
+    def __init__[A, B](
+        self: Zipper[tuple[A, B]], a: MapDataPipe[A], b: MapDataPipe[B], /
+    ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C](
         self: Zipper[tuple[A, B, C]], a: MapDataPipe[A], b: MapDataPipe[B], c: MapDataPipe[C], /
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C, D](
         self: Zipper[tuple[A, B, C, D]],
         a: MapDataPipe[A],
         b: MapDataPipe[B],
@@ -71,7 +63,7 @@ class Zipper(MapDataPipe[T_co]):
         /,
     ) -> None: ...
     @overload
-    def __init__(
+    def __init__[A, B, C, D, E](
         self: Zipper[tuple[A, B, C, D, E]],
         a: MapDataPipe[A],
         b: MapDataPipe[B],
@@ -92,7 +84,7 @@ class Zipper(MapDataPipe[T_co]):
     def _index_order(self) -> Sequence[Any]:
         return min((pipe._index_order() for pipe in self.datapipes), key=len)
 
-    def __getitem__(self, index: Any) -> T_co:
+    def __getitem__(self, index: Any) -> Out:
         # Counted from each pipe's own end, the elements would not belong together.
         if isinstance(index, int) and index < 0 and isinstance(self._index_order(), range):
             index = position(index, len(self))

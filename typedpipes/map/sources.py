@@ -1,38 +1,32 @@
 """Ops that make a map-style pipe."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar, overload
+from typing import Any, Protocol, overload
 
-from typedpipes.core.arguments import function
-from typedpipes.core.edges import column_type
-from typedpipes.core.element_types import item_type, needs_of
-from typedpipes.core.failures import located
-from typedpipes.core.node import WHOLE_ELEMENT, Need
-from typedpipes.core.pipes import IterDataPipe, MapDataPipe
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.settings import Settings
-from typedpipes.core.starting import run_with
-from typedpipes.core.traits import Traits
-from typedpipes.core.wrapper import as_pipe
+from typedpipes.core.model.arguments import function
+from typedpipes.core.model.failures import located
+from typedpipes.core.model.node import WHOLE_ELEMENT, Need
+from typedpipes.core.model.traits import Traits
+from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.settings import Settings
+from typedpipes.core.run.starting import run_with
+from typedpipes.core.typecheck.edges import column_type
+from typedpipes.core.typecheck.element_types import item_type, needs_of
 from typedpipes.hints import Hint, describe, signature_of, substitute, type_arguments, type_of
 
 __all__ = ["IterToMapConverter", "SequenceWrapper"]
 
-T = TypeVar("T")
-V = TypeVar("V")
-T_co = TypeVar("T_co", covariant=True)
 
-
-class Indexed(Protocol[T_co]):
+class Indexed[Out](Protocol):
     """A sequence, an array or one of torch's datasets."""
 
-    def __getitem__(self, index: int, /) -> T_co: ...
+    def __getitem__(self, index: int, /) -> Out: ...
 
 
-class SequenceWrapper(MapDataPipe[T]):
+class SequenceWrapper[T](MapDataPipe[T]):
     """Make a map-style pipe of a sequence, a mapping or a dataset.
 
     >>> pipe = SequenceWrapper({"a": 1, "b": 2})
@@ -80,13 +74,13 @@ class SequenceWrapper(MapDataPipe[T]):
         return len(self.sequence)
 
 
-def as_map_pipe(source: MapDataPipe[T]) -> MapDataPipe[T]:
+def as_map_pipe[T](source: MapDataPipe[T]) -> MapDataPipe[T]:
     """The source of a one-input op, which may be anything that can be indexed."""
     return source if isinstance(source, MapDataPipe) else SequenceWrapper(source)
 
 
 @functional_datapipe("to_map_datapipe")
-class IterToMapConverter(MapDataPipe[V]):
+class IterToMapConverter[V](MapDataPipe[V]):
     """Read a stream of `(key, value)` pairs into memory, on first use, to index it by key.
 
     >>> IterableWrapper([("a", 1), ("b", 2)]).to_map_datapipe()["b"]
@@ -98,7 +92,7 @@ class IterToMapConverter(MapDataPipe[V]):
     @overload
     def __init__(self, datapipe: IterDataPipe[tuple[Hashable, V]]) -> None: ...
     @overload
-    def __init__(
+    def __init__[T](
         self, datapipe: IterDataPipe[T], key_value_fn: Callable[[T], tuple[Hashable, V]]
     ) -> None: ...
     def __init__(

@@ -1,32 +1,28 @@
 """Ops on one map-style pipe."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from torch.utils.data import get_worker_info
 
-from typedpipes.core.arguments import at_least, function
-from typedpipes.core.chunk import DataChunk, batch_count, batch_type
-from typedpipes.core.dice import Dice, mix
-from typedpipes.core.failures import located
-from typedpipes.core.passes import current_pass
-from typedpipes.core.pipes import MapDataPipe
-from typedpipes.core.process import process_rank
-from typedpipes.core.registry import functional_datapipe
-from typedpipes.core.settings import fresh_seed
-from typedpipes.core.sources import source_text, stated_source
-from typedpipes.core.traits import Traits
+from typedpipes.core.model.arguments import at_least, function
+from typedpipes.core.model.chunk import DataChunk, batch_count, batch_type
+from typedpipes.core.model.failures import located
+from typedpipes.core.model.provenance import source_text, stated_source
+from typedpipes.core.model.traits import Traits
+from typedpipes.core.pipes.base import MapDataPipe
+from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.run.passes import current_pass
+from typedpipes.core.run.process import process_rank
+from typedpipes.core.run.rng import Rng, derive_seed
+from typedpipes.core.run.settings import fresh_seed
 from typedpipes.hints import Hint
 from typedpipes.map.sources import as_map_pipe
 
 __all__ = ["Batcher", "Mapper", "Shuffler"]
 
-T = TypeVar("T")
-U = TypeVar("U")
 
 _ORDERS_KEPT = 4
 
@@ -40,7 +36,7 @@ def position(index: Any, length: int) -> int:
 
 @functools.lru_cache
 def _seed_in_epoch_zero(seed: int) -> int:
-    return mix(mix(seed, 0), 0)
+    return derive_seed(derive_seed(seed, 0), 0)
 
 
 def _itself(element: Any) -> Any:
@@ -48,7 +44,7 @@ def _itself(element: Any) -> Any:
 
 
 @functional_datapipe("map")
-class Mapper(MapDataPipe[U]):
+class Mapper[U](MapDataPipe[U]):
     """Call a function on each element as it is fetched.
 
     >>> SequenceWrapper([1, 2]).map(str)[1]
@@ -56,10 +52,10 @@ class Mapper(MapDataPipe[U]):
     """
 
     @overload
-    def __init__(self, datapipe: MapDataPipe[T], fn: Callable[[T], U]) -> None: ...
+    def __init__[T](self, datapipe: MapDataPipe[T], fn: Callable[[T], U]) -> None: ...
     @overload
     def __init__(self, datapipe: MapDataPipe[U]) -> None: ...
-    def __init__(self, datapipe: MapDataPipe[T], fn: Callable[[T], U] = _itself) -> None:
+    def __init__[T](self, datapipe: MapDataPipe[T], fn: Callable[[T], U] = _itself) -> None:
         self.datapipe = as_map_pipe(datapipe)
         self.fn = function("fn", fn)
 
@@ -83,7 +79,7 @@ class Mapper(MapDataPipe[U]):
 
 
 @functional_datapipe("batch")
-class Batcher(MapDataPipe[DataChunk[T]]):
+class Batcher[T](MapDataPipe[DataChunk[T]]):
     """Group consecutive elements into lists of `batch_size`.
 
     >>> SequenceWrapper(range(5)).batch(2)[-1]
@@ -117,7 +113,7 @@ class Batcher(MapDataPipe[DataChunk[T]]):
 
 
 @functional_datapipe("shuffle")
-class Shuffler(MapDataPipe[T]):
+class Shuffler[T](MapDataPipe[T]):
     """Put the elements, or those at `indices`, in a random order.
 
     >>> pipe = SequenceWrapper("abc").shuffle(seed=0)
@@ -162,7 +158,7 @@ class Shuffler(MapDataPipe[T]):
         if (order := self._orders.get(seed)) is None:
             order = self.datapipe._index_order() if self.indices is None else self.indices
             if seed is not None:
-                order = list(Dice(seed).shuffled(order))
+                order = list(Rng(seed).shuffled(order))
             if len(self._orders) >= _ORDERS_KEPT:
                 del self._orders[next(iter(self._orders))]
             self._orders[seed] = order

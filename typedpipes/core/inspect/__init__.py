@@ -1,0 +1,1 @@
+"""Looking at a pipe: explaining, profiling and observing it."""

@@ -1,0 +1,1 @@
+"""The graph of pipes, and what each op declares about itself."""

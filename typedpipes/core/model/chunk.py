@@ -1,0 +1,36 @@
+"""The list that batching ops yield."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from typedpipes.hints import Hint
+
+
+class DataChunk[T](list[T]):
+    """A batch: a list whose type says that an op grouped it.
+
+    >>> IterableWrapper(range(3)).batch(2).element_type == DataChunk[int]
+    True
+    """
+
+    __slots__ = ()
+
+    def as_str(self, indent: str = "") -> str:
+        """Show the batch on one line."""
+        return f"{indent}[{', '.join(map(str, self))}]"
+
+    def raw_iterator(self) -> Iterator[T]:
+        """Iterate over the batch's elements."""
+        return iter(self)
+
+
+def batch_type(wrapper_class: Any, element: Hint) -> Hint:
+    """The type of a batch that `wrapper_class` makes."""
+    if wrapper_class in (DataChunk, list):
+        return wrapper_class[element]
+    return wrapper_class if isinstance(wrapper_class, type) else Any
+
+
+def batch_count(length: int, batch_size: int, drop_last: bool) -> int:
+    """How many batches `length` elements make."""
+    return length // batch_size if drop_last else -(-length // batch_size)

@@ -1,0 +1,128 @@
+"""Where an element came from: which file, and which member or line of it."""
+
+import functools
+import io
+import threading
+from collections import OrderedDict
+from typing import Any, NamedTuple
+
+from typedpipes.hints.display.redaction import redact
+
+_SHOWN = 3
+#: How many inputs of a user's op are remembered, in case it yields one of them later.
+_RECENT = 64
+
+
+class Group(NamedTuple):
+    """The sources of the members of a batch or tuple."""
+
+    members: tuple[object, ...]
+    sources: tuple[Source, ...]
+    by_id: dict[int, Source]
+
+
+type Source = str | Group | None
+
+
+def stated_source(element: Any) -> str | None:
+    """The source that an element names itself: a sample's key, or the path beside a stream."""
+    kind = type(element)
+    if kind is dict:
+        name = element.get("__key__")
+    elif kind is tuple and len(element) == 2 and _is_stream(element[1].__class__):
+        name = element[0]
+    else:
+        return None
+    return name if type(name) is str else None
+
+
+@functools.lru_cache(maxsize=256)
+def _is_stream(kind: Any) -> bool:
+    return issubclass(kind, io.IOBase)  # Asking an ABC takes five times as long as the cache.
+
+
+def source_text(source: Source, path: tuple[object, ...] = ()) -> str | None:
+    """Show the source of the part of an element at `path`."""
+    for step in path:
+        if not (isinstance(source, Group) and source.members and isinstance(step, int)):
+            break
+        source = source.sources[step] if step < len(source.sources) else None
+    if not isinstance(source, Group):
+        return source and redact(source)
+    texts = list(dict.fromkeys(filter(None, map(source_text, source.sources))))
+    more = f" and {len(texts) - _SHOWN} more" if len(texts) > _SHOWN else ""
+    return "; ".join(texts[:_SHOWN]) + more or None
+
+
+class Trail:
+    """The sources of what one pass of a stage has read, kept during a debug run."""
+
+    def __init__(self, capacity: int, *, known_op: bool) -> None:
+        #: How many inputs the op may hold at once. With 0, only the last one is remembered.
+        self.capacity = capacity if known_op else _RECENT
+        self.read = 0
+        self.last: Source = None
+        self.last_element: object = None
+        self._known_op = known_op
+        self._written = 0
+        self._in_step = True
+        # An entry keeps its element alive, so that the id stays that element's.
+        self._held: OrderedDict[int, list[tuple[object, Source]]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def hold(self, element: object, source: Source) -> None:
+        """Remember the source of an input that does not state it, until it is claimed."""
+        with self._lock:
+            entries = self._held.get(key := id(element))
+            if entries is None:
+                self._held[key] = [(element, source)]
+                if len(self._held) > self.capacity:  # The op has dropped some.
+                    self._held.popitem(last=False)
+            elif len(entries) < self.capacity:
+                entries.append((element, source))
+
+    def claim(self, output: object) -> Source:
+        """The source of an output, where that is certain."""
+        last = self.last
+        if self.capacity:
+            with self._lock:
+                held = self._claim_held(output, 2) if self._held or last else None
+            if self._known_op:
+                return held
+            # Nobody knows how many inputs a user's op holds, unless it has answered each at once.
+            self._written += 1
+            is_older = held is not None and not isinstance(held, Group) and held is not last
+            self._in_step &= self._written == self.read and not is_older
+            if isinstance(held, str):
+                return held
+        if output is self.last_element:
+            return last
+        if type(last) is Group:
+            if id(output) in last.by_id:
+                return last.by_id[id(output)]
+            if isinstance(output, list) and all(id(member) in last.by_id for member in output):
+                return group_of(output, [last.by_id[id(member)] for member in output])
+            last = Group((), last.sources, {})  # A position in the output says nothing now.
+        return last if self._in_step else None
+
+    def source_of_input(self, element: object) -> Source:
+        """The source of an input that the op still holds."""
+        if entries := self._held.get(id(element)):
+            return entries[0][1]
+        return self.last if element is self.last_element or not self.capacity else None
+
+    def _claim_held(self, output: object, depth: int) -> Source:
+        if entries := self._held.get(key := id(output)):
+            if len(entries) == 1:
+                del self._held[key]
+            return entries.pop(0)[1]
+        if (stated := stated_source(output)) or not (depth and isinstance(output, list | tuple)):
+            return stated
+        return group_of(output, [self._claim_held(member, depth - 1) for member in output])
+
+
+def group_of(members: list[Any] | tuple[Any, ...], sources: list[Source]) -> Source:
+    """The source of a container, given those of its members."""
+    if not any(sources):
+        return None
+    return Group(tuple(members), tuple(sources), dict(zip(map(id, members), sources, strict=True)))

@@ -1,0 +1,1 @@
+"""Running a graph: planning its stages, splitting it and saving its position."""

@@ -1,0 +1,1 @@
+"""The element type of each pipe, and the checks that need no data."""

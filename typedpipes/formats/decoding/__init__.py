@@ -1,0 +1,1 @@
+"""Images, audio, arrays and other members as values."""

@@ -1,0 +1,1 @@
+"""Files, URLs and compressed data as streams."""

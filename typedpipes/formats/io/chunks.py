@@ -1,0 +1,74 @@
+"""Streams to pieces of bytes, and back."""
+
+import io
+from collections.abc import Generator, Iterable, Iterator
+from functools import partial
+from typing import IO, TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+CHUNK_SIZE = 1 << 16
+
+
+def read_some(stream: IO[bytes], size: int) -> bytes:
+    """Read up to `size` bytes, without waiting for more than the first."""
+    if isinstance(stream, io.BufferedReader):
+        return stream.read1(size)
+    return stream.read(size)
+
+
+def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
+    """Yield the rest of `stream`."""
+    return iter(partial(read_some, stream, CHUNK_SIZE), b"")
+
+
+def take(stream: IO[bytes], count: int) -> Iterator[bytes]:
+    """Yield the next `count` bytes of `stream`, or as many as it has."""
+    while count and (chunk := stream.read(min(count, CHUNK_SIZE))):
+        count -= len(chunk)
+        yield chunk
+
+
+def stream_of(chunks: Iterable[bytes]) -> IO[bytes]:
+    """Return a stream that reads through `chunks` once, and closes them if they are a generator.
+
+    >>> stream_of([b"a", b"", b"bc"]).read(2)
+    b'ab'
+    """
+    return io.BufferedReader(_ChunkReader(iter(chunks)), CHUNK_SIZE)
+
+
+class _ChunkReader(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._unread = memoryview(b"")
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: WriteableBuffer, /) -> int:
+        view = memoryview(buffer)
+        unread = self._unread or memoryview(next(filter(None, self._chunks), b""))
+        count = min(len(view), len(unread))
+        view[:count] = unread[:count]
+        self._unread = unread[count:]
+        self._position += count
+        return count
+
+    def readall(self) -> bytes:
+        whole = io.BytesIO()  # Unlike a join, this never holds the bytes twice.
+        whole.write(self._unread)
+        whole.writelines(self._chunks)
+        self._unread = memoryview(b"")
+        self._position += whole.tell()
+        return whole.getvalue()
+
+    def close(self) -> None:
+        if isinstance(self._chunks, Generator):
+            self._chunks.close()
+        super().close()

@@ -1,0 +1,1 @@
+"""JSON as values of a declared type."""

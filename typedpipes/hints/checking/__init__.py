@@ -1,0 +1,1 @@
+"""Compiling a hint into a test of values, and finding where a value fails it."""

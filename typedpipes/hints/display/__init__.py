@@ -1,0 +1,1 @@
+"""Hints, values and validation errors as text."""

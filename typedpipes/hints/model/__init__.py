@@ -1,0 +1,1 @@
+"""What a hint is: its forms, its names, and the fields and signatures that it declares."""

@@ -1,0 +1,1 @@
+"""How hints relate: subtypes, overlap, and the solving of type variables."""

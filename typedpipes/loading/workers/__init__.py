@@ -1,0 +1,1 @@
+"""Worker processes, and the messages between them and their loader."""

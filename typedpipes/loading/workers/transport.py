@@ -1,0 +1,188 @@
+"""Messages between a loader and one worker.
+
+A short message goes through a socket. A longer one is written to one of a few files in memory,
+which are used in turn, and the reader copies it out. So a worker never waits for its reader, no
+memory is set up per batch, and a batch that the user holds never changes.
+"""
+
+import copyreg
+import io
+import os
+import pickle
+import socket
+import struct
+import tempfile
+from collections.abc import Callable
+from itertools import cycle
+from multiprocessing import reduction
+from typing import Any
+from weakref import WeakSet
+
+import torch
+
+_HEADER = struct.Struct("<Q?I")  # The pickle's size, whether it is in a slot, the buffer count.
+_SHORT = 1024
+_OWN_BUFFER = 16 * 1024
+
+_loader_ends: WeakSet[Channel] = WeakSet()
+
+
+def _close_inherited() -> None:
+    # A child that kept these open would keep other workers from seeing their loader go.
+    for channel in list(_loader_ends):
+        channel.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_close_inherited)
+
+
+class Channel:
+    """One end of a connection."""
+
+    def __init__(self, link: socket.socket, slots: list[int], *, fills_slots: bool) -> None:
+        self._link = link
+        self._slots = [io.FileIO(descriptor, "r+") for descriptor in slots]
+        self._turns = cycle(self._slots)
+        self._fills_slots = fills_slots and bool(slots)
+        self.pin_memory = False
+
+    @classmethod
+    def pair(cls, slot_count: int, poll_seconds: float) -> tuple[Channel, Channel]:
+        """The loader's end and the worker's, which may have `slot_count` answers unread."""
+        near, far = socket.socketpair()
+        near.settimeout(poll_seconds)
+        far.settimeout(None)
+        slots = [_new_slot() for _ in range(slot_count if os.name == "posix" else 0)]
+        loader_end = cls(near, slots, fills_slots=False)
+        _loader_ends.add(loader_end)
+        return loader_end, cls(far, list(map(os.dup, slots)), fills_slots=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        handles = [reduction.DupFd(slot.fileno()) for slot in self._slots]
+        return _worker_end, (self._link, handles)
+
+    def send(self, message: Packed, waiting: Callable[[], None] = lambda: None) -> None:
+        """Send a message. `waiting` is called now and then while the other end is busy."""
+        data, buffers = message
+        sizes = struct.pack(f"<{len(buffers)}Q", *map(len, buffers))
+        in_slot = self._fills_slots and (bool(buffers) or len(data) > _SHORT)
+        header = _HEADER.pack(len(data), in_slot, len(buffers))
+        if in_slot:
+            slot = next(self._turns)
+            slot.seek(0)
+            for part in (sizes + data, *buffers):
+                _repeat(slot.write, part, waiting)
+            _repeat(self._link.send, header, waiting)
+        else:
+            for part in (header + sizes + data, *buffers):
+                _repeat(self._link.send, part, waiting)
+
+    def receive(self, waiting: Callable[[], None] = lambda: None) -> Packed:
+        """Wait for a message. Raises EOFError when the other end has gone."""
+        read: Callable[[Any], int | None] = self._link.recv_into
+        _repeat(read, header := bytearray(_HEADER.size), waiting)
+        size, in_slot, count = _HEADER.unpack(header)
+        if in_slot:
+            slot = next(self._turns)
+            slot.seek(0)
+            read = slot.readinto
+        _repeat(read, head := bytearray(8 * count + size), waiting)
+        # Apart, so that keeping a batch's labels does not keep its images.
+        buffers = [
+            torch.empty(length, dtype=torch.uint8, device="cpu", pin_memory=self.pin_memory).numpy()
+            for length in struct.unpack_from(f"<{count}Q", head)
+        ]
+        for buffer in buffers:
+            _repeat(read, buffer, waiting)
+        return memoryview(head)[8 * count :], buffers
+
+    def close(self) -> None:
+        """Release this end."""
+        self._link.close()
+        for slot in self._slots:
+            slot.close()
+
+
+def _worker_end(link: socket.socket, handles: list[Any]) -> Channel:
+    return Channel(link, [handle.detach() for handle in handles], fills_slots=True)
+
+
+def _new_slot() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("typedpipes")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _repeat(move: Callable[[Any], int | None], data: Any, waiting: Callable[[], None]) -> None:
+    """Call a read or a write until it has moved all of `data`."""
+    rest = memoryview(data)
+    while rest:
+        try:
+            moved = move(rest)
+        except TimeoutError:
+            waiting()
+            continue
+        if not moved:
+            raise EOFError
+        rest = rest[moved:]
+
+
+#: A pickle, and the large buffers that it refers to.
+Packed = tuple[Any, list[Any]]
+
+
+def pack(value: object) -> Packed:
+    """Pickle a value, leaving the memory of large tensors and arrays where it is."""
+    buffers: list[memoryview] = []
+
+    def in_band(buffer: pickle.PickleBuffer) -> bool:
+        if (raw := buffer.raw()).nbytes < _OWN_BUFFER:
+            return True
+        buffers.append(raw)
+        return False
+
+    stream = io.BytesIO()
+    pickler = pickle.Pickler(stream, protocol=5, buffer_callback=in_band)
+    pickler.dispatch_table = {**copyreg.dispatch_table, torch.Tensor: _reduce_tensor}
+    pickler.dump(value)
+    return stream.getvalue(), buffers
+
+
+def unpack(message: Packed) -> Any:
+    """The value that `pack` was given."""
+    return pickle.loads(message[0], buffers=message[1])
+
+
+def _reduce_tensor(tensor: torch.Tensor) -> Any:
+    is_plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
+    if not is_plain or tensor.requires_grad or tensor.is_quantized or not tensor.numel():
+        return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
+    # In the order of its memory, so that a layout such as channels_last survives.
+    order = (
+        sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
+        if not tensor.is_contiguous()
+        else None
+    )
+    dense = tensor if order is None else tensor.permute(order).contiguous()
+    memory: Any
+    try:
+        memory = dense.numpy()
+    except TypeError, RuntimeError:  # numpy lacks the dtype, or a view is yet to be resolved.
+        memory = dense.clone().view(-1).view(torch.uint8).numpy()
+    rebuilt = _tensor, (pickle.PickleBuffer(memory), str(dense.dtype)[6:], tuple(dense.shape))
+    if order is None:
+        return rebuilt
+    return _permuted, (*rebuilt[1], sorted(range(len(order)), key=order.__getitem__))
+
+
+def _permuted(buffer: Any, dtype: str, shape: tuple[int, ...], order: list[int]) -> torch.Tensor:
+    return _tensor(buffer, dtype, shape).permute(order)
+
+
+def _tensor(buffer: Any, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
+    # Pinned memory must stay a view of its own tensor, for CUDA to know when it is free again.
+    if isinstance(owner := getattr(buffer, "base", None), torch.Tensor):
+        return owner.view(getattr(torch, dtype)).view(shape)
+    return torch.frombuffer(buffer, dtype=getattr(torch, dtype)).view(shape)

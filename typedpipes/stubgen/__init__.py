@@ -1,0 +1,1 @@
+"""Writing the stubs that show registered ops to type checkers as methods."""
