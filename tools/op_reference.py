@@ -2,26 +2,26 @@
 
 import ast
 import inspect
-import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from docstrings import WIDTH, body, call_text, parameters_of, parse
+
 import typedpipes
 from typedpipes import IterDataPipe, MapDataPipe
+from typedpipes.core.model.construction import constructor_of
 from typedpipes.core.pipes.registry import Method, registered
 from typedpipes.stubgen.scopes import definitions_of, unaliased
 from typedpipes.stubgen.signatures import (
     Kind,
     Parameter,
     element_of,
-    implementation_of,
     method_signatures,
     signatures_of,
 )
 from typedpipes.stubgen.syntax import Symbol, Variable, is_form, rewritten, split
-from typedpipes.stubgen.text import marked
 
-#: The modules whose ops serve each task.
+#: The families that share a heading. Any other family gets its own, after these.
 TASKS = {
     "Start a pipe": ["core.pipes.wrapper"],
     "Find and open files": ["iter.files", "iter.http", "iter.archives", "iter.earlier_names"],
@@ -38,6 +38,7 @@ TASKS = {
     "Combine pipes": ["iter.combining", "iter.joining"],
     "Divide a pipe": ["iter.splitting", "iter.branching"],
     "Work ahead and cache": ["iter.concurrency", "iter.caching"],
+    "Write files": ["iter.writing"],
     "Fetch by index": ["map.sources", "map.transforming", "map.combining", "iter.indexing"],
 }
 
@@ -48,12 +49,11 @@ Each op is a class in `typedpipes.iter` or `typedpipes.map`, and most are also a
 `pipe.batch(2)` is `Batcher(pipe, 2)`. An entry gives the class with all its parameters, and then
 the static types of its main uses, with the optional arguments left out. `Iter[T]` is short
 for `IterDataPipe[T]` and `Map[T]` for `MapDataPipe[T]`. `Columns` is a key or an index, or a list
-of them, and `Numeric` is a number, an array or a tensor. A default of `...` is not a constant.
+of them, and `Numeric` is a number, an array or a tensor.
 """
 
 #: The names that the introduction explains.
 _SHORT = {"IterDataPipe": "Iter", "MapDataPipe": "Map", "Columns": "Columns", "Numeric": "Numeric"}
-_WIDTH = 96
 
 
 class Op(NamedTuple):
@@ -70,6 +70,17 @@ class Op(NamedTuple):
         owner, name = self.methods[0]
         return f"MapDataPipe.{name}" if owner is MapDataPipe else name
 
+    @property
+    def parameters(self) -> list[inspect.Parameter]:
+        return [each for each in parameters_of(constructor_of(self.cls)[1]) if each.name != "cls"]
+
+    @property
+    def options(self) -> list[inspect.Parameter]:
+        """The parameters but for the source pipe, which a method gets as `self`."""
+        first, *rest = self.parameters
+        is_source = self.methods and first.name not in parse(self.cls).meanings
+        return rest if is_source else [first, *rest]
+
 
 def public_ops() -> list[Op]:
     """Every op that `typedpipes.iter` and `typedpipes.map` export, in the order of the source."""
@@ -85,7 +96,8 @@ def public_ops() -> list[Op]:
 
 
 def _is_op(cls: type) -> bool:
-    return issubclass(cls, IterDataPipe | MapDataPipe) and not inspect.isabstract(cls)
+    is_pipe = issubclass(cls, IterDataPipe | MapDataPipe) and not inspect.isabstract(cls)
+    return is_pipe or cls in registered.values()
 
 
 def _line_of(cls: type) -> int:
@@ -106,40 +118,31 @@ def reference_text(command: str) -> str:
 
 
 def _by_task(ops: list[Op]) -> dict[str, list[Op]]:
-    def module_of(op: Op) -> str:
+    by_module: dict[str, list[Op]] = {}
+    for op in ops:
         is_map_style = op.cls is typedpipes.map.MapValidator
-        return "map.transforming" if is_map_style else op.cls.__module__.partition(".")[2]
-
-    if unplaced := set(map(module_of, ops)).difference(*TASKS.values()):
-        raise SystemExit(
-            f"No task has the ops of {sorted(unplaced)}; add them to TASKS in {__file__}"
-        )
-    return {
-        task: [op for module in modules for op in ops if module_of(op) == module]
+        module = "map.transforming" if is_map_style else op.cls.__module__.partition(".")[2]
+        by_module.setdefault(module, []).append(op)
+    by_task = {
+        task: [op for module in modules for op in by_module.pop(module, [])]
         for task, modules in TASKS.items()
     }
+    for module, family in by_module.items():
+        title = module.rpartition(".")[2].replace("_", " ").strip().capitalize()
+        by_task.setdefault(title, []).extend(family)
+    return {task: family for task, family in by_task.items() if family}
 
 
 def _entry(op: Op) -> Iterator[str]:
-    summary, *paragraphs = inspect.cleandoc(op.cls.__doc__ or "").split("\n\n")
+    docstring = parse(op.cls)
     yield f"### {op.title}"
     aliases = [name for path in op.names if (name := path.rpartition(".")[2]) != op.cls.__name__]
     aliases += [f".{method.name}()" for method in op.methods[1:]]
-    yield summary + (f" Also called `{'` and `'.join(aliases)}`." if aliases else "")
-    lines = [_constructor(op), "", *_calls(op)]
+    yield docstring.summary + (f" Also called `{'` and `'.join(aliases)}`." if aliases else "")
+    name = f"{op.names[0].split('.')[1]}.{op.cls.__name__}"
+    lines = [call_text(name, op.parameters), "", *_calls(op)]
     yield "```text\n{}\n```".format("\n".join(lines))
-    for paragraph in paragraphs:
-        yield f"```pycon\n{paragraph}\n```" if paragraph.startswith(">>>") else paragraph
-
-
-def _constructor(op: Op) -> str:
-    def plain(parameter: Parameter) -> str:
-        return f"{parameter.name}={parameter.default}" if parameter.default else parameter.name
-
-    package = op.names[0].split(".")[1]
-    parameters = marked(implementation_of(op.cls).parameters, plain)
-    text = f"{package}.{op.cls.__name__}({', '.join(parameters)})"
-    return textwrap.fill(text, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
+    yield from body(docstring, op.options)
 
 
 def _calls(op: Op) -> Iterator[str]:
@@ -149,7 +152,7 @@ def _calls(op: Op) -> Iterator[str]:
         call = f"{callee}({', '.join(map(_argument, filter(_is_needed, parameters)))})"
         result = f"-> {_text(returns)}"
         if seen.isdisjoint([call, (callee, result)]):
-            yield f"{call} {result}" if len(call + result) < _WIDTH else f"{call}\n    {result}"
+            yield f"{call} {result}" if len(call + result) < WIDTH else f"{call}\n    {result}"
         seen.update([call, (callee, result)])
 
 

@@ -1,6 +1,5 @@
 """An environment where typedpipes is installed from its wheel, as a user has it."""
 
-import site
 import subprocess
 import sys
 import sysconfig
@@ -28,5 +27,6 @@ def installation(tmp_path_factory):
 
     # This lends torch. Python does not read the .pth files of a folder that is added in this way,
     # so the editable install stays hidden.
-    Path(paths["purelib"], "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    libraries = [entry for entry in sys.path if entry.endswith("-packages")]
+    Path(paths["purelib"], "borrowed.pth").write_text("\n".join(libraries))
     return installation

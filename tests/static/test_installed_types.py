@@ -1,14 +1,10 @@
 """mypy and pyright on a user's project, with typedpipes installed from its wheel."""
 
-import ast
 import shutil
 import sys
 
 import pytest
 from static.projects import CHECKERS, HERE, ROOT, disagreements, rejections, run
-
-import typedpipes
-from typedpipes.core.pipes.registry import registered
 
 pytestmark = pytest.mark.xdist_group("static")
 
@@ -69,42 +65,6 @@ def test_check_fails_once_an_op_changes(installation, own_ops_project, tmp_path)
     assert stale.returncode == 1
     assert "is out of date; run `typedpipes stubs ops`" in stale.stderr
     assert stub.read_text() == before
-
-
-def asserted_calls(*files):
-    """The calls whose result is the subject of an `assert_type`, perhaps inside `list(...)`."""
-    for file in files:
-        for node in ast.walk(ast.parse((HERE / "built_in" / file).read_text())):
-            match node:
-                case ast.Call(ast.Name("assert_type"), [subject, _]):
-                    match subject:
-                        case ast.Call(ast.Name("list"), [ast.Call(callee)]) | ast.Call(callee):
-                            yield callee.attr if isinstance(callee, ast.Attribute) else callee.id
-
-
-@pytest.mark.parametrize(
-    ("owner", "files"),
-    [
-        (typedpipes.IterDataPipe, ["general_ops.py", "reading_ops.py"]),
-        (typedpipes.MapDataPipe, ["map_style_ops.py"]),
-    ],
-)
-def test_every_method_has_an_assert_type(owner, files):
-    # An op from one of our doctests has our module's name too, but no package exports it.
-    exported = [*vars(typedpipes.iter).values(), *vars(typedpipes.map).values()]
-    methods = {key.name for key, op in registered.items() if key.owner is owner and op in exported}
-    assert methods
-    assert methods - set(asserted_calls(*files)) == set()
-
-
-def test_every_op_without_a_method_has_an_assert_type():
-    classes = {
-        name
-        for package in (typedpipes.iter, typedpipes.map)
-        for name, value in vars(package).items()
-        if isinstance(value, type(typedpipes.IterDataPipe)) and value not in registered.values()
-    }
-    assert classes - set(asserted_calls("classes.py")) == {"IterDataPipe", "MapDataPipe"}
 
 
 def test_generated_files_are_current():

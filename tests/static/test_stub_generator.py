@@ -2,7 +2,6 @@
 
 import ast
 import importlib
-import sys
 import textwrap
 import uuid
 
@@ -146,7 +145,6 @@ def test_signature(stub_for, source, expected):
     assert signatures_in(stub_for(source)) == [expected]
 
 
-@pytest.mark.skipif(sys.version_info < (3, 12), reason="PEP 695 needs Python 3.12")
 def test_type_parameter_syntax(stub_for):
     stub = stub_for("""
         type Rows[V, K] = Iterable[dict[K, V]]

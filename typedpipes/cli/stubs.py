@@ -6,7 +6,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from typedpipes.core.model.node import is_ours
 from typedpipes.core.pipes.registry import registered
 from typedpipes.stubgen.text import stub_text
 
@@ -14,12 +13,12 @@ _STUB = Path("typedpipes_methods", "__init__.pyi")
 
 
 def write_stubs(modules: Sequence[str], directory: Path, check: bool) -> int:
-    """Import `modules`, and write the methods that are not built in under `directory`.
+    """Import `modules`, and write the methods that they register under `directory`.
 
     With `check`, nothing is written. The exit code is 0, or 1 if `check` finds the stub stale, or
     2 if a module cannot be imported or the stub cannot be written.
     """
-    built_in = {method: op for method, op in registered.items() if is_ours(op)}
+    built_in = dict(registered)
     if problem := _import_all(modules):
         print(f"error: {problem}", file=sys.stderr)
         return 2

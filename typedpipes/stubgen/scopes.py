@@ -215,7 +215,7 @@ def _imported(symbol: Symbol) -> ast.expr:
 
 
 def type_parameters(definition: ast.stmt) -> list[Any]:
-    """The `T` of `class Op[T]`, which Python 3.11's trees do not have."""
+    """The `T` of `class Op[T]`, for any kind of statement."""
     return getattr(definition, "type_params", [])
 
 

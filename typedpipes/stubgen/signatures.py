@@ -63,11 +63,6 @@ def signatures_of(op: Callable[..., object]) -> list[Signature]:
     return overloads or [implementation]
 
 
-def implementation_of(op: Callable[..., object]) -> Signature:
-    """The signature that Python calls, whatever the overloads say."""
-    return _all_signatures(op)[-1]
-
-
 def _all_signatures(op: Callable[..., object]) -> list[Signature]:
     if not isinstance(op, type):
         return list(map(_finished, _written(op) or [_inspected(op, {})]))

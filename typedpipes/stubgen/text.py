@@ -131,14 +131,14 @@ def _def(name: str, signature: Signature, namespace: _Namespace, ending: str) ->
         default = f" = {parameter.default}" if parameter.default else ""
         return f"{parameter.name}: {namespace.text(parameter.hint, in_use)}{default}"
 
-    parameters = list(marked(signature.parameters, annotated))
+    parameters = list(_marked(signature.parameters, annotated))
     end = f") -> {namespace.text(signature.returns, in_use)}{ending}"
     if len(line := f"def {name}({', '.join(parameters)}{end}") + len(_INDENT) <= _WIDTH:
         return [line]
     return [f"def {name}(", *(f"{_INDENT}{each}," for each in parameters), end]
 
 
-def marked(parameters: tuple[Parameter, ...], text: Callable[[Parameter], str]) -> Iterator[str]:
+def _marked(parameters: tuple[Parameter, ...], text: Callable[[Parameter], str]) -> Iterator[str]:
     """Write the parameters with the stars and the slash that tell their kinds."""
     groups = {kind: list(group) for kind, group in itertools.groupby(parameters, lambda p: p.kind)}
     for kind, group in groups.items():
