@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any
 
 from typedpipes.core.model.levels import Level, chosen_level, current_level
-from typedpipes.core.model.node import Node, graph_of, traits_of
+from typedpipes.core.model.node import Node, graph_of
 from typedpipes.core.run.process import inherit_rank, process_rank
 from typedpipes.core.run.settings import Shard
 from typedpipes.core.typecheck.element_types import solved_types
@@ -77,7 +77,7 @@ def loads(data: bytes, shared: list[object]) -> Any:
 
 
 def _shared_by(pipe: Any) -> list[object]:
-    siblings = traits_of(pipe).siblings
+    siblings = getattr(pipe, "_siblings", None)
     return [] if siblings is None else [siblings, pipe.datapipe]
 
 

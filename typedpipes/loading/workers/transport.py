@@ -13,6 +13,7 @@ import socket
 import struct
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import cycle
 from multiprocessing import reduction
 from typing import Any
@@ -24,7 +25,12 @@ _HEADER = struct.Struct("<Q?I")  # The pickle's size, whether it is in a slot, t
 _SHORT = 1024
 _OWN_BUFFER = 16 * 1024
 
-_loader_ends: WeakSet[Channel] = WeakSet()
+_loader_ends: WeakSet[Channel | socket.socket] = WeakSet()
+
+
+def keep_from_children(end: Channel | socket.socket) -> None:
+    """Have every forked process close its copy of the loader's end of a connection."""
+    _loader_ends.add(end)
 
 
 def _close_inherited() -> None:
@@ -55,7 +61,7 @@ class Channel:
         far.settimeout(None)
         slots = [_new_slot() for _ in range(slot_count if os.name == "posix" else 0)]
         loader_end = cls(near, slots, fills_slots=False)
-        _loader_ends.add(loader_end)
+        keep_from_children(loader_end)
         return loader_end, cls(far, list(map(os.dup, slots)), fills_slots=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -96,6 +102,11 @@ class Channel:
         for buffer in buffers:
             _repeat(read, buffer, waiting)
         return memoryview(head)[8 * count :], buffers
+
+    def hang_up(self) -> None:
+        """End the connection, and wake whoever waits for a message at either end."""
+        with suppress(OSError):
+            self._link.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         """Release this end."""
