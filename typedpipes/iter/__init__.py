@@ -18,6 +18,7 @@ from typedpipes.iter.grouping import *
 from typedpipes.iter.http import *
 from typedpipes.iter.indexing import *
 from typedpipes.iter.joining import *
+from typedpipes.iter.key_splitting import *
 from typedpipes.iter.lines import *
 from typedpipes.iter.mapping import *
 from typedpipes.iter.packing import *
