@@ -24,7 +24,8 @@ from typedpipes.hints import describe
 
 __all__ = ["KeySplitter"]
 
-type Key = str | bytes | SupportsIndex | UUID | PurePath | tuple[Key, ...]
+type KeyPart = str | bytes | SupportsIndex | UUID | PurePath
+type Key = KeyPart | tuple[KeyPart, ...]
 
 
 @functional_datapipe("split_by_key")

@@ -17,6 +17,7 @@ from typedpipes.formats.decoding.handlers import Handler
 from typedpipes.iter._columns import Columns
 from typedpipes.iter.collating import Numeric
 from typedpipes.iter.files import BinaryMode, Location, TextMode
+from typedpipes.iter.key_splitting import Key
 from typedpipes.iter.lines import LineOptions, TextOptions
 from typedpipes.iter.selecting import Verdict
 from typedpipes.iter.tables import CsvDictOptions, CsvOptions
@@ -1146,6 +1147,30 @@ class IterMethods:
         unbatch_level: int,
         seed: int | None = None,
     ) -> IterDataPipe[Any]: ...
+
+    def split_by_key(
+        self: IterDataPipe[T],
+        key_fn: Callable[[T], Key],
+        weights: Mapping[str, float],
+        seed: int = 0,
+    ) -> list[IterDataPipe[T]]:
+        """Divide the elements into a pipe for each name in `weights`, by a stable hash of their keys.
+
+        >>> users = IterableWrapper(["ann", "bob", "cy", "dee", "eve", "ann"])
+        >>> train, valid = users.split_by_key(str.lower, {"train": 0.7, "valid": 0.3})
+        >>> list(train), list(valid)
+        (['ann', 'bob', 'cy', 'dee', 'ann'], ['eve'])
+
+        An element's side depends only on its key, the weights and the seed. It stays the same when the
+        data is edited, reordered or extended, and in every release. Elements with equal keys are on one
+        side. The sizes follow the weights only on average. Each pipe reads the source by itself.
+
+        Args:
+            key_fn: Gives an element's key: a string, bytes, an integer, a UUID, a path, or a tuple
+                of those.
+            weights: Each side's name and relative size. The pipes are returned in this order.
+            seed: Another seed gives another division.
+        """
 
     @overload
     def threadpool_map(
