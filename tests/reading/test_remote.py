@@ -1,8 +1,10 @@
 import gzip
 import hashlib
+import io
 import logging
 import os
 import pickle
+import random
 import threading
 import time
 import traceback
@@ -13,6 +15,9 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from reading.archive_builders import tar_of, zip_of
 from torch.utils.data import DataLoader
@@ -29,8 +34,11 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(self)
         self.server.paths.append(self.path)
         replies = self.server.replies[self.path.partition("?")[0]] or [reply(status=404)]
+        (replies.pop(0) if len(replies) > 1 else replies[0])(self)
+
+    def handle(self):
         with suppress(ConnectionError):
-            (replies.pop(0) if len(replies) > 1 else replies[0])(self)
+            super().handle()
 
     def log_message(self, *arguments):
         pass
@@ -46,6 +54,22 @@ def reply(body=b"", status=200, headers=(), missing=0, stall=False):
         if stall:
             request.server.finished.wait()
         request.close_connection = bool(missing)
+
+    return send
+
+
+def ranged(body, sent=None, **headers):
+    """Answer `Range` requests as a file server does, and note in `sent` each reply's size."""
+
+    def send(request):
+        first, _, last = request.headers.get("Range", "bytes=0-")[6:].partition("-")
+        part = body[int(first) : int(last or len(body)) + 1]
+        if sent is not None:
+            sent.append(len(part))
+        if "Range" not in request.headers:
+            return reply(part, headers=headers)(request)
+        span = f"bytes {first}-{int(first) + len(part) - 1}/{len(body)}"
+        return reply(part, 206 if part else 416, {"Content-Range": span, **headers})(request)
 
     return send
 
@@ -136,6 +160,66 @@ def test_a_part_is_accepted_only_if_it_was_asked_for(server):
     assert fetch(server, reply(b"ab", status=206), headers={"Range": "bytes=0-1"}) == b"ab"
     with pytest.raises(OSError, match="HTTP 206"):
         fetch(server, reply(b"ab", status=206))
+
+
+@pytest.mark.parametrize("kind", ["ranges", "no ranges", "encoded"])
+def test_a_body_seeks_like_a_file(server, kind):
+    rng = random.Random(0)
+    data = rng.randbytes(400_000)
+    encoded = ranged(gzip.compress(data), **{"Content-Encoding": "gzip"})
+    server.replies["/a"] = [{"ranges": ranged(data), "no ranges": reply(data)}.get(kind, encoded)]
+    for _ in range(12):
+        ((_, body),), model = HttpReader([server.url + "/a"]), io.BytesIO(data)
+        for _ in range(4):
+            move = rng.choice([(rng.randrange(450_000), 0), (-rng.randrange(99), 2), (9, 1)])
+            size = rng.choice([-1, 5, 150_000])
+            assert (body.seek(*move), body.read(size)) == (model.seek(*move), model.read(size))
+
+
+def wide_table():
+    columns = {name: np.random.default_rng(0).random(50_000) for name in "abcdefghij"}
+    pq.write_table(pa.table(columns), file := io.BytesIO(), use_dictionary=False)
+    return file.getvalue(), columns["d"].tolist()
+
+
+def test_one_column_over_http_fetches_little_else(server):
+    data, column = wide_table()
+    server.replies["/a"] = [ranged(data, sent := [])]
+    rows = FileOpener([server.url + "/a"], "b").parse_parquet(columns=["d"])
+    assert [row["d"] for row in rows] == column
+    assert sum(sent) < len(data) / 5
+
+
+def test_a_file_that_changes_between_ranges_is_an_error(server):
+    server.replies["/a"] = [ranged(bytes(300_000), ETag=tag) for tag in "12"]
+    ((_, body),) = HttpReader([server.url + "/a"])
+    body.read(1)
+    body.seek(200_000)
+    with pytest.raises(OSError, match="/a changed on the server"):
+        body.read(1)
+
+
+def test_retry_after_is_bounded_by_the_timeout(server, pauses):
+    with pytest.raises(OSError, match=r"Retry-After: 3600.*timeout="):
+        fetch(server, reply(status=429, headers={"Retry-After": 3600}), timeout=1)
+    assert pauses == [1, 1, 1]
+
+
+def test_requests_options_and_environment(server, monkeypatch, tmp_path):
+    server.replies["/b"] = [reply(b"in")]
+    login = reply(status=302, headers={"Location": "/b", "Set-Cookie": "visit=1"})
+    assert fetch(server, login, params={"v": 2, "w": None}, verify=tmp_path) == b"in"
+    assert server.paths == ["/a?v=2", "/b"]
+    assert server.requests[1].headers["Cookie"] == "visit=1"
+
+    server.replies[server.url + "/a"] = [reply(b"by proxy")]
+    for name in ("http_proxy", "HTTP_PROXY", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("all_proxy", server.url)
+    for no_proxy, body in [("", b"by proxy"), ("127.0.0.0/8", b"direct")]:
+        monkeypatch.setenv("no_proxy", no_proxy)
+        assert fetch(server, reply(b"direct")) == body
+    assert "Cookie" not in server.requests[-1].headers
 
 
 def test_transient_failures_are_retried(server, pauses):
@@ -305,7 +389,26 @@ def s3(monkeypatch):
     for n in range(4):
         filesystem.pipe(f"data/train/{n}.tar", tar_of({"a.cls": b"%d" % n}))
     yield options
+    filesystem.rm("data", recursive=True)
     server.stop()
+
+
+def test_one_column_on_s3_fetches_little_else(s3, monkeypatch):
+    import s3fs
+
+    data, column = wide_table()
+    fsspec.filesystem("s3", **s3).pipe("data/wide.parquet", data)
+    sent, fetch_range = [], s3fs.S3File._fetch_range
+
+    def counted(file, start, end):
+        sent.append(len(part := fetch_range(file, start, end)))
+        return part
+
+    monkeypatch.setattr(s3fs.S3File, "_fetch_range", counted)
+    files = FileOpener(["s3://data/wide.parquet"], "b", storage_options=s3)
+    assert [row["d"] for row in files.parse_parquet(columns=["d"])] == column
+    assert 0 < sum(sent) < len(data) / 5
+    assert [content for _, content in files.read_from_stream()] == [data]
 
 
 def test_s3_and_its_cache_under_workers(s3, tmp_path):

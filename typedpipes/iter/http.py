@@ -1,14 +1,16 @@
 """Reading over HTTP."""
 
+import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import IO
+from typing import IO, Any
 
 from typedpipes.core.model.arguments import at_least
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.run.passes import running
 from typedpipes.formats.io.chunks import chunks_of
+from typedpipes.formats.io.faults import is_machine_fault
 from typedpipes.formats.io.http import DEFAULT_RETRIES, DEFAULT_TIMEOUT, HttpClient
 from typedpipes.formats.io.locations import path_text
 from typedpipes.formats.io.spooling import spool
@@ -46,7 +48,8 @@ class HttpReader(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
         params: Mapping[str, object] | None = None,
         auth: tuple[str, str] | None = None,
         allow_redirects: bool = True,
-        verify: bool | str = True,
+        verify: bool | str | os.PathLike[str] = True,
+        **kwargs: Any,
     ) -> None:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise ValueError(f"`timeout` must be seconds > 0, or None, but got {describe(timeout)}")
@@ -54,7 +57,16 @@ class HttpReader(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
         self.source_datapipe = locations(source_datapipe)
         self.skip_on_error = skip_on_error
         self.declare(kind="flat_map" if skip_on_error else "map")
-        self._client = HttpClient(timeout, retries, headers, params, auth, allow_redirects, verify)
+        if unknown := kwargs.keys() - {"cert", "cookies", "proxies"}:
+            raise TypeError(f"`read_from_http` has no option `{min(unknown)}`")
+        options = kwargs | {
+            "headers": headers,
+            "params": params,
+            "auth": auth,
+            "allow_redirects": allow_redirects,
+            "verify": verify if isinstance(verify, bool) else os.fspath(verify),
+        }
+        self._client = HttpClient(timeout, retries, options)
 
     def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
         run = running(self)
@@ -65,7 +77,7 @@ class HttpReader(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
                 if self.skip_on_error:
                     body = spool(chunks_of(body), redact(url))
             except Exception as error:
-                if self.skip_on_error:
+                if self.skip_on_error and not is_machine_fault(error):
                     warnings.warn(f"{error}, skipping", stacklevel=1)
                 else:
                     run.fail(error)

@@ -1,11 +1,12 @@
 """One member of a sample to a value of its field's type."""
 
 import enum
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from types import NoneType
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 import numpy as np
@@ -32,6 +33,9 @@ type Decode = Callable[[bytes], object]
 
 _SCALARS = (int, float, bool, str, Literal)
 _BINARY_EXTENSIONS = ("npy", "pt", "pth")
+_AUDIO_START = re.compile(
+    rb"(?s)R[IF][F6][FX4].{4}WAVE|fLaC|OggS|ID3|FORM|\.snd|caff|\xff[\xe0-\xff]"
+)
 
 
 def without_none(hint: Hint) -> Hint:
@@ -55,7 +59,7 @@ def field_decoder(hint: Hint, extension: str) -> Decode:
         return _refuse_pickle
     if bare is str and extension not in _BINARY_EXTENSIONS:
         return decode_text
-    if isinstance(bare, type) and bare.__module__.startswith("PIL."):
+    if _is_pillow(bare):
         return open_image
     if spec is not None:
         return _array_decoder(wanted, spec, extension)
@@ -64,6 +68,23 @@ def field_decoder(hint: Hint, extension: str) -> Decode:
     if _is_scalar(wanted) and extension not in _BINARY_EXTENSIONS:
         return _integer if bare is int else partial(_scalar, hint)
     return partial(Decoder(*DEFAULT_HANDLERS).decode_file, f".{extension}")
+
+
+def media_decoder(hint: Hint) -> Decode | None:
+    """Return a function that reads an image or audio file of unknown name as a `hint`.
+
+    The result is None if `hint` is not an array, a Pillow image or a `(waveform, rate)` pair.
+    """
+    bare = unwrap(wanted := without_none(hint))[0]
+    is_pair = class_of(bare) is tuple and any(map(array_spec, get_args(bare)[:1]))
+    if not (is_pair or _is_pillow(bare) or array_spec(wanted)):
+        return None
+    image, audio = field_decoder(hint, "img"), field_decoder(hint, "wav")
+    return lambda data: audio(data) if is_pair or _AUDIO_START.match(data) else image(data)
+
+
+def _is_pillow(hint: Hint) -> bool:
+    return isinstance(hint, type) and hint.__module__.startswith("PIL.")
 
 
 def _array_decoder(hint: Hint, spec: ArraySpec, extension: str) -> Decode:

@@ -1,6 +1,7 @@
 """Streams to pieces of bytes, and back."""
 
 import io
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
 from typing import IO, TYPE_CHECKING
@@ -28,6 +29,14 @@ def take(stream: IO[bytes], count: int) -> Iterator[bytes]:
     while count and (chunk := stream.read(min(count, CHUNK_SIZE))):
         count -= len(chunk)
         yield chunk
+
+
+def skip(stream: IO[bytes], count: int) -> None:
+    """Move `count` bytes on, by seeking if `stream` can."""
+    if getattr(stream, "seekable", bool)():
+        stream.seek(count, io.SEEK_CUR)
+    else:
+        deque(take(stream, count), maxlen=0)
 
 
 def stream_of(chunks: Iterable[bytes]) -> IO[bytes]:

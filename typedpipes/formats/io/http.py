@@ -2,22 +2,25 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import IO, TYPE_CHECKING
-from urllib.parse import unquote, urlencode, urlsplit
+from typing import IO, Any
 
-from typedpipes.formats.io.chunks import CHUNK_SIZE, stream_of
+lazy import requests
+lazy import urllib3
+
+from typedpipes.formats.io.chunks import CHUNK_SIZE, chunks_of, skip, stream_of
 from typedpipes.formats.io.compression import decompress, inflate
 from typedpipes.formats.io.lazy_streams import LazyStream
 from typedpipes.formats.io.locations import hiding_credentials
+from typedpipes.formats.io.ranges import RangeReader
+from typedpipes.formats.io.spooling import spool
+from typedpipes.formats.io.streams import duplicate
 from typedpipes.hints.display.redaction import redact, redact_queries
-
-if TYPE_CHECKING:
-    import urllib3
 
 DEFAULT_TIMEOUT = 30.0
 DEFAULT_RETRIES = 3
@@ -30,7 +33,7 @@ _ERRORS_BY_STATUS = {
     410: FileNotFoundError,
 }
 
-# urllib3 decodes these too, but it takes a body that is cut for a whole one.
+# requests decodes these too, but it takes a body that is cut for a whole one.
 _DECODERS: dict[str, Callable[[Iterator[bytes]], Iterator[bytes]]] = {
     "gzip": partial(decompress, codec="gzip"),
     "x-gzip": partial(decompress, codec="gzip"),
@@ -39,6 +42,7 @@ _DECODERS: dict[str, Callable[[Iterator[bytes]], Iterator[bytes]]] = {
 }
 # What servers put in `Content-Encoding` for a body that is sent as it is.
 _UNENCODED = ("", "identity", "none", "binary", "utf-8", "aws-chunked")
+_CONTENT_RANGE = re.compile(r"bytes (\d+)-\d+/(\d+)")
 
 _requesting = ContextVar("requesting", default=False)
 
@@ -54,11 +58,8 @@ class HttpClient:
 
     timeout: float | None = DEFAULT_TIMEOUT
     retries: int = DEFAULT_RETRIES
-    headers: Mapping[str, str] | None = None
-    params: Mapping[str, object] | None = None
-    auth: tuple[str, str] | None = None
-    allow_redirects: bool = True
-    verify: bool | str = True
+    options: Mapping[str, Any] = frozendict()
+    """Keywords for `requests.get`."""
 
     def stream(self, url: str) -> IO[bytes]:
         """Return the body at `url`, which is requested at the first read."""
@@ -67,74 +68,127 @@ class HttpClient:
                 f"Expected an http:// or https:// URL, but found {redact(url)!r}. "
                 "For other locations, use .open_files()"
             )
-        return LazyStream(partial(self._open, url), redact(url), seekable=False)
+        return LazyStream(partial(RangeReader, _HttpFile(self, url)), redact(url))
 
-    def _open(self, url: str) -> IO[bytes]:
-        return stream_of(self._body(url))
+    def get(self, url: str, headers: Mapping[str, str]) -> requests.Response:
+        """Send a request, with `headers` under the user's own."""
+        session = requests.Session()  # A new one, so that no URL sees another's cookies.
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, _adapter(os.getpid(), self.retries, self.timeout))
+        session.headers.update(headers)
+        with _requesting.set(True):
+            return session.get(url, timeout=self.timeout, stream=True, **self.options)
 
-    def _body(self, url: str) -> Iterator[bytes]:
-        with hiding_credentials(url), _as_os_errors(redact(url)):
-            response = self._get(url)
-            try:
-                if not 200 <= response.status < 300:
-                    kind = _ERRORS_BY_STATUS.get(response.status, OSError)
-                    raise kind(f"HTTP {response.status} {response.reason} from {redact(url)}")
-                if response.status == 206 and "range" not in map(str.lower, self.headers or ()):
-                    raise OSError(f"HTTP 206 from {redact(url)}: it sent only a part of the file")
-                yield from _decoded_body(response, redact(url))
-            finally:
-                response.close()  # A connection whose body was read has gone back to the pool.
-                response.release_conn()
 
-    def _get(self, url: str) -> urllib3.BaseHTTPResponse:
-        import urllib3
+class _HttpFile:
+    """The file at a URL, and what the replies so far have said about it."""
 
-        parts = urlsplit(url)
-        query = "&".join(filter(None, [parts.query, urlencode(self.params or {}, doseq=True)]))
-        host = parts.netloc.rpartition("@")[2]
-        headers = urllib3.HTTPHeaderDict(
-            urllib3.make_headers(
-                basic_auth=":".join(self.auth) if self.auth else _userinfo(url),
-                accept_encoding="gzip",
-            )
-        )
-        headers.update(self.headers or {})
-        retries = urllib3.Retry(
-            total=None,
-            connect=self.retries,
-            read=self.retries,
-            status=self.retries,
-            other=0,
-            redirect=20,
-            status_forcelist=_TRANSIENT_STATUSES,
-            backoff_factor=0.25,
-            backoff_jitter=0.1,
-            raise_on_status=False,
-        )
-        requesting = _requesting.set(True)
+    def __init__(self, client: HttpClient, url: str) -> None:
+        self.known_size: int | None = None
+        self._client, self._url, self._name = client, url, redact(url)
+        self._etag: str | None = None
+        self._user_range = "range" in map(str.lower, client.options.get("headers") or ())
+        self._has_ranges = False
+        self._download: IO[bytes] | None = None
+
+    def size(self) -> int:
+        """Ask for the size. Whoever does will seek about, so keep what can't be had in parts."""
+        if self._download is None and not self._has_ranges:
+            body, is_part = self._request(0, CHUNK_SIZE)
+            if is_part:
+                body.read()  # That leaves the connection fit for reuse.
+            else:
+                self._download = spool(chunks_of(body), self._name)
+        assert self.known_size is not None
+        return self.known_size
+
+    def fetch(self, start: int, count: int | None) -> IO[bytes]:
+        if self._download is not None:
+            body = duplicate(self._download)
+            body.seek(start)
+            return body
+        body, is_part = self._request(start, count)
+        if not is_part:
+            skip(body, start)
+        return body
+
+    def _request(self, start: int, count: int | None) -> tuple[IO[bytes], bool]:
+        """Ask for a part of the file. Return the body, and whether it is that part or the whole."""
+        ranged = bool(start or count) and not self._user_range
+        headers = {"Accept-Encoding": "identity" if ranged else "gzip"}
+        if ranged:
+            headers["Range"] = f"bytes={start}-{start + count - 1 if count else ''}"
+        with self._failing_plainly():
+            response = self._client.get(self._url, headers)
+        status, header = response.status_code, response.headers.get
+        encoded = header("Content-Encoding", "").lower() not in _UNENCODED
+        part = _CONTENT_RANGE.fullmatch(header("Content-Range", "")) if ranged else None
+        is_part = status == 206 and not encoded and part is not None and int(part[1]) == start
         try:
-            return _pool(os.getpid(), _proxy_for(parts.scheme, host), self.verify).request(
-                "GET",
-                parts._replace(netloc=host, query=query).geturl(),
-                headers=headers,
-                timeout=self.timeout,
-                retries=retries,
-                redirect=self.allow_redirects,
-                preload_content=False,
-            )
-        finally:
-            _requesting.reset(requesting)
+            if ranged and not is_part and status in (206, 416):
+                # The range is past the end, or counts other bytes than those that we deliver.
+                response.close()
+                return self._request(0, None)
+            if not 200 <= status < 300:
+                wait = f". It asks to wait (Retry-After: {header('Retry-After')}): raise timeout="
+                raise _ERRORS_BY_STATUS.get(status, OSError)(
+                    f"HTTP {status} {response.reason} from {self._name}"
+                    + wait * ("Retry-After" in response.headers)
+                )
+            if status == 206 and not (is_part or self._user_range):
+                raise OSError(f"HTTP 206 from {self._name}: it sent only a part of the file")
+            if not encoded:
+                self._note(int(part[2]) if part else response.raw.length_remaining, header("ETag"))
+        except OSError:
+            response.close()
+            raise
+        self._has_ranges |= is_part
+        return stream_of(self._body(response, is_part)), is_part
+
+    def _note(self, size: int | None, etag: str | None) -> None:
+        for before, now in ((self.known_size, size), (self._etag, etag)):
+            if None not in (before, now) and before != now:
+                raise OSError(f"{self._name} changed on the server while it was being read")
+        self.known_size = self.known_size if size is None else size
+        self._etag = etag or self._etag
+
+    def _body(self, response: requests.Response, is_part: bool) -> Iterator[bytes]:
+        size = 0
+        with response, self._failing_plainly():
+            for chunk in _decoded_body(response.raw, self._name):
+                size += len(chunk)
+                yield chunk
+        if not is_part:
+            self._note(size, None)
+
+    @contextmanager
+    def _failing_plainly(self) -> Iterator[None]:
+        """Replace the libraries' errors, which can't all be pickled, and hold secrets."""
+        errors = urllib3.exceptions
+        with hiding_credentials(self._url):
+            try:
+                yield
+            except (requests.RequestException, errors.HTTPError, EOFError) as error:
+                wrapped = error.args[0] if isinstance(error, OSError) and error.args else error
+                cause = wrapped.reason if isinstance(wrapped, errors.MaxRetryError) else wrapped
+                refused = isinstance(cause, errors.NewConnectionError)  # It derives from a timeout.
+                if isinstance(cause, errors.TimeoutError) and not refused:
+                    raise TimeoutError(
+                        f"Timed out reading {self._name}. To wait longer, raise timeout="
+                    ) from None
+                reason = redact_queries(redact(str(cause)))
+                raise ConnectionError(f"Can't read {self._name}: {reason}") from None
 
 
-def _decoded_body(response: urllib3.BaseHTTPResponse, name: str) -> Iterator[bytes]:
+def _decoded_body(raw: urllib3.BaseHTTPResponse, name: str) -> Iterator[bytes]:
     def received(decode: bool) -> Iterator[bytes]:
-        while chunk := response.read1(CHUNK_SIZE, decode_content=decode):
+        while chunk := raw.read1(CHUNK_SIZE, decode_content=decode):
             yield chunk
-        if response.length_remaining:
-            raise EOFError(f"{response.length_remaining:,} bytes are missing")
+        if raw.length_remaining:
+            raise EOFError(f"{raw.length_remaining:,} bytes are missing")
 
-    header = response.headers.get("Content-Encoding", "").lower()
-    if header == "br" and header in response.CONTENT_DECODERS:
+    header = raw.headers.get("Content-Encoding", "").lower()
+    if header == "br" and header in raw.CONTENT_DECODERS:
         return received(decode=True)
     body = received(decode=False)
     for encoding in map(str.strip, reversed(header.split(","))):
@@ -147,52 +201,22 @@ def _decoded_body(response: urllib3.BaseHTTPResponse, name: str) -> Iterator[byt
     return body
 
 
-@contextmanager
-def _as_os_errors(name: str) -> Iterator[None]:
-    """Replace urllib3's errors, which can't all be pickled, and may quote a redirect's secrets."""
-    from urllib3 import exceptions
-
-    try:
-        yield
-    except (exceptions.HTTPError, EOFError) as error:
-        cause = error.reason if isinstance(error, exceptions.MaxRetryError) else error
-        refused = isinstance(cause, exceptions.NewConnectionError)  # It derives from a timeout.
-        if isinstance(cause, exceptions.TimeoutError) and not refused:
-            raise TimeoutError(
-                f"Timed out reading {name}. To wait longer, raise timeout="
-            ) from None
-        raise ConnectionError(f"Can't read {name}: {redact_queries(str(cause))}") from None
-
-
-def _userinfo(url: str) -> str | None:
-    parts = urlsplit(url)
-    return unquote(f"{parts.username}:{parts.password or ''}") if parts.username else None
-
-
-def _proxy_for(scheme: str, host: str) -> str | None:
-    from urllib.request import getproxies, proxy_bypass
-
-    proxy = getproxies().get(scheme)
-    return proxy if proxy and not proxy_bypass(host) else None
-
-
 @lru_cache(maxsize=16)
-def _pool(pid: int, proxy: str | None, verify: bool | str) -> urllib3.PoolManager:
+def _adapter(pid: int, retries: int, timeout: float | None) -> requests.adapters.HTTPAdapter:
     """Return this process's connections: a forked worker must not talk over its parent's."""
-    import urllib3
-
     for logger in ("connectionpool", "poolmanager", "util.retry"):
         logging.getLogger(f"urllib3.{logger}").addFilter(_redact_record)
-    manager: Callable[..., urllib3.PoolManager] = urllib3.PoolManager
-    if proxy:
-        proxy = proxy if "://" in proxy else f"http://{proxy}"
-        login = urllib3.make_headers(proxy_basic_auth=_userinfo(proxy))
-        manager = partial(urllib3.ProxyManager, proxy, proxy_headers=login)
-    return manager(
-        maxsize=16,
-        cert_reqs="CERT_REQUIRED" if verify else "CERT_NONE",
-        ca_certs=verify if isinstance(verify, str) else None,
+    policy = urllib3.Retry(
+        total=retries,
+        other=0,
+        status_forcelist=_TRANSIENT_STATUSES,
+        backoff_factor=0.25,
+        backoff_jitter=0.1,
+        raise_on_status=False,
     )
+    if timeout is not None:
+        policy = policy.new(retry_after_max=timeout)
+    return requests.adapters.HTTPAdapter(pool_maxsize=16, max_retries=policy)
 
 
 def _redact_record(record: logging.LogRecord) -> bool:

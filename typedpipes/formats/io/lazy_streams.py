@@ -4,14 +4,15 @@ import codecs
 import errno
 import io
 from collections.abc import Callable
-from typing import IO, TYPE_CHECKING, SupportsIndex
+from typing import IO, TYPE_CHECKING, SupportsIndex, cast
 
-from typedpipes.formats.io.chunks import CHUNK_SIZE, chunks_of, read_some, take
+from typedpipes.formats.io.chunks import CHUNK_SIZE, chunks_of, read_some, skip, take
+from typedpipes.formats.io.ranges import RangeReader
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-type Opener = Callable[[], IO[bytes]]
+type Opener = Callable[[], IO[bytes] | RangeReader]
 
 
 class LazyStream(io.BufferedReader):
@@ -34,6 +35,10 @@ class LazyStream(io.BufferedReader):
     def copy(self, position: int | None = None) -> LazyStream:
         """Return an independent stream that starts at `position`, by default where this one is."""
         return LazyStream(*self._arguments(position))
+
+    def known_size(self) -> int | None:
+        """Return the size of the whole file, if that takes no request and no reading."""
+        return self.raw.known_size()
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         return LazyStream, self._arguments()
@@ -103,7 +108,7 @@ class _OnDemand(io.RawIOBase):
         self._seekable = seekable
         self._position = position
         self._file: IO[bytes] | None = None
-        self._at_end = False
+        self._at_end = self._pinned = False
 
     @property
     def mode(self) -> str:
@@ -123,6 +128,20 @@ class _OnDemand(io.RawIOBase):
 
     def tell(self) -> int:
         return self._position
+
+    def fileno(self) -> int:
+        self._pinned = True  # The caller holds the number, so it must stay this file's.
+        return self._open().fileno()
+
+    def known_size(self) -> int | None:
+        file = self._open()
+        if isinstance(file, RangeReader):
+            return file.remote.known_size
+        if not file.seekable():
+            return None
+        size = file.seek(0, io.SEEK_END)
+        file.seek(self._position)
+        return size
 
     def readinto(self, buffer: WriteableBuffer, /) -> int:
         view = memoryview(buffer)
@@ -175,25 +194,18 @@ class _OnDemand(io.RawIOBase):
         self._position += len(data)
         if size < 0 or not data:
             self._at_end = True
-            self._release()
+            if not self._pinned:
+                self._release()
         return data
 
     def _open(self) -> IO[bytes]:
         if self._file is None:
-            self._file = self.opener()
+            self._file = cast("IO[bytes]", self.opener())
             if self._position:
-                _advance(self._file, self._position)
+                skip(self._file, self._position)
         return self._file
 
     def _release(self) -> None:
         file, self._file = self._file, None
         if file is not None:
             file.close()
-
-
-def _advance(file: IO[bytes], count: int) -> None:
-    if file.seekable():
-        file.seek(count)
-    else:
-        for _ in take(file, count):
-            pass

@@ -6,21 +6,24 @@ import re
 import stat
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from fnmatch import translate
 from functools import partial
 from itertools import islice
-from typing import IO, TYPE_CHECKING, Any, NoReturn
+from typing import IO, Any, NoReturn
+lazy import tempfile
 
-from typedpipes.formats.io.chunks import chunks_of, stream_of
+lazy from fsspec import AbstractFileSystem, url_to_fs
+lazy from fsspec.caching import BaseCache, ReadAheadCache
+lazy from fsspec.implementations.cached import SimpleCacheFileSystem
+lazy from fsspec.spec import AbstractBufferedFile
+
 from typedpipes.formats.io.http import HttpClient, is_http
-from typedpipes.formats.io.lazy_streams import LazyStream, Opener
+from typedpipes.formats.io.lazy_streams import LazyStream
 from typedpipes.formats.io.locations import hiding_credentials, is_macos_litter, is_url
+from typedpipes.formats.io.ranges import RangeReader
 from typedpipes.formats.io.streams import duplicate
 from typedpipes.hints.display.redaction import redact
-
-if TYPE_CHECKING:
-    from fsspec import AbstractFileSystem
-    from fsspec.implementations.cached import SimpleCacheFileSystem
 
 type Options = Mapping[str, Any]
 
@@ -74,10 +77,7 @@ def open_file(location: str, options: Options, open_options: Options) -> IO[byte
     if is_http(location) and not (options or open_options):
         return HttpClient().stream(location)  # fsspec's client would need aiohttp.
     if is_url(location):
-        opener, name = partial(_open_remote, location, options, open_options), redact(location)
-        if name == location:
-            return LazyStream(opener, name)
-        return LazyStream(partial(_open_discreetly, opener, location), name, seekable=False)
+        return LazyStream(partial(_open_remote, location, options, open_options), redact(location))
     if not stat.S_ISREG(os.stat(location).st_mode):
         return open(location, "rb")  # A named pipe can't be opened twice.
     return LazyStream(partial(_open_local, location), location)
@@ -135,25 +135,36 @@ def _split_chain(url: str) -> tuple[str, str, str]:
     return url[:start], link, separator + rest
 
 
-def _open_remote(url: str, options: Options, open_options: Options) -> IO[bytes]:
-    from fsspec.implementations.cached import SimpleCacheFileSystem
-
-    filesystem, path = _filesystem(url, options)
-    if isinstance(filesystem, SimpleCacheFileSystem):
-        _fill_cache(filesystem, path)
-    file = filesystem.open(path, "rb", **open_options)
+def _open_remote(url: str, options: Options, open_options: Options) -> IO[bytes] | RangeReader:
+    with hiding_credentials(url):
+        filesystem, path = _filesystem(url, options)
+        if isinstance(filesystem, SimpleCacheFileSystem):
+            _fill_cache(filesystem, path)
+        file = filesystem.open(path, "rb", **open_options)
     if isinstance(file, io.BytesIO):
         return duplicate(file)  # `memory://` hands every reader the same object.
     vars(file)["filesystem"] = filesystem  # `zip://` closes its archive when it is dropped.
+    if isinstance(file, AbstractBufferedFile) and file.size is not None:
+        if isinstance(file.cache, ReadAheadCache) and not open_options:
+            # It would fetch a whole block after each seek, which is 50 MiB on S3.
+            file.cache = BaseCache(file.blocksize, file.cache.fetcher, file.size)
+        return RangeReader(_RemoteFile(file, file.size, url))
     return file
 
 
-def _open_discreetly(opener: Opener, url: str) -> IO[bytes]:
-    def content() -> Iterator[bytes]:
-        with hiding_credentials(url), opener() as file:
-            yield from chunks_of(file)
+@dataclass(eq=False, repr=False)
+class _RemoteFile:
+    file: AbstractBufferedFile
+    known_size: int
+    url: str
 
-    return stream_of(content())
+    def size(self) -> int:
+        return self.known_size
+
+    def fetch(self, start: int, count: int | None) -> IO[bytes]:
+        with hiding_credentials(self.url):
+            self.file.seek(start)
+            return io.BytesIO(self.file.read(count or self.file.blocksize))
 
 
 def _fill_cache(cache: SimpleCacheFileSystem, path: str) -> None:
@@ -162,8 +173,6 @@ def _fill_cache(cache: SimpleCacheFileSystem, path: str) -> None:
     fsspec downloads straight to the file's place, where another worker, or the run after an
     interrupted one, would take a part for the whole.
     """
-    import tempfile
-
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=cache.storage[-1]) as staging:
         # It looks in all of these folders, and downloads to the last.
         settings = {**cache.storage_options, "cache_storage": [*cache.storage, staging]}
@@ -173,8 +182,6 @@ def _fill_cache(cache: SimpleCacheFileSystem, path: str) -> None:
 
 
 def _filesystem(url: str, options: Options) -> tuple[AbstractFileSystem, str]:
-    from fsspec import url_to_fs
-
     # fsspec edits the nested dicts of a chain's options.
     own = {key: dict(value) if isinstance(value, dict) else value for key, value in options.items()}
     return url_to_fs(url, **own)
