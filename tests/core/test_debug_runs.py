@@ -112,7 +112,7 @@ def test_what_only_passed_through_is_not_checked_again():
     def take(n: Counted) -> int:
         return n
 
-    pipe = Numbers(5).map(make).shuffle().filter(lambda n: True).batch(2).unbatch().map(take)
+    pipe = Numbers(5).map(make).shuffle().prefetch().sharding_filter().map(take)
     with runtime_validation_enabled():
         list(pipe)
     assert checked == [0, 1, 2, 3, 4]

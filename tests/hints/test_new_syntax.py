@@ -1,4 +1,4 @@
-"""Syntax that older Pythons can't parse, so each test runs it as a module of its own."""
+"""Type parameters, `type` statements and deferred annotations, each in a module of its own."""
 
 import sys
 import textwrap
@@ -17,9 +17,6 @@ from typedpipes.hints import (
     type_arguments,
 )
 
-needs_pep_695 = pytest.mark.skipif(sys.version_info < (3, 12), reason="needs Python 3.12")
-needs_lazy_annotations = pytest.mark.skipif(sys.version_info < (3, 14), reason="needs Python 3.14")
-
 
 @pytest.fixture
 def define(monkeypatch, request):
@@ -33,7 +30,6 @@ def define(monkeypatch, request):
     return run
 
 
-@needs_pep_695
 def test_type_statements(define):
     m = define("""
         type Tree[T] = T | list[Tree[T]]
@@ -50,7 +46,6 @@ def test_type_statements(define):
         issubinstance(1, m.Itself)
 
 
-@needs_pep_695
 @pytest.mark.parametrize("header", ["", "from __future__ import annotations\n"])
 def test_generic_classes_and_functions(define, header):
     source = """
@@ -72,7 +67,6 @@ def test_generic_classes_and_functions(define, header):
     assert signature_of(m.first).returns is m.first.__type_params__[0]
 
 
-@needs_lazy_annotations
 def test_lazy_annotations_with_an_undefined_name(define):
     m = define("""
         class Record(TypedDict):

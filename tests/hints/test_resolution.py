@@ -105,7 +105,7 @@ def test_wraps_and_partials_are_followed():
 
 
 def test_a_class_body_is_in_scope_but_hides_nothing():
-    assert fields_of(Event) == {
+    assert {name: field[:2] for name, field in fields_of(Event).items()} == {
         "kind": (Literal["a", "b"], True),
         "datetime": (datetime.date, False),
         "tags": (list[str], False),

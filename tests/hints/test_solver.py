@@ -3,12 +3,23 @@ import functools
 import io
 from collections import Counter
 from collections.abc import Awaitable, Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from typing import IO, Any, Generic, Literal, NamedTuple, Self, TypeGuard, TypeVar, TypeVarTuple
+from typing import (
+    IO,
+    Any,
+    Generic,
+    Literal,
+    NamedTuple,
+    Self,
+    TypeForm,
+    TypeGuard,
+    TypeIs,
+    TypeVar,
+    TypeVarTuple,
+)
 
 import numpy as np
 import pytest
 import torch
-from typing_extensions import TypeForm, TypeIs
 
 from typedpipes.hints import Typed, signature_of, solve, substitute, type_arguments, type_of
 

@@ -8,10 +8,18 @@ from typedpipes.hints.model.arrays import ArraySpec, Finite, Shape, array_spec
 from typedpipes.hints.model.declared import annotations_of
 from typedpipes.hints.model.forms import require_hint, union_members, union_of, unwrap
 from typedpipes.hints.model.generics import Typed, type_arguments, type_of
-from typedpipes.hints.model.records import Field, fields_of, record_kind
+from typedpipes.hints.model.instances import (
+    field_names,
+    field_values,
+    get_field,
+    input_fields,
+    record_builder,
+    replace_fields,
+)
+from typedpipes.hints.model.records import Field, extra_items, fields_of, record_kind
 from typedpipes.hints.model.resolution import resolve
-from typedpipes.hints.model.scopes import Namespace, remember_scope
-from typedpipes.hints.model.signatures import CallSignature, signature_of, written_signature
+from typedpipes.hints.model.scopes import Namespace, remember_scope, written_signature
+from typedpipes.hints.model.signatures import CallSignature, signature_of
 from typedpipes.hints.model.syntax import Hint, annotate, origin_of, subscript, substitute
 from typedpipes.hints.relations.overlap import overlaps
 from typedpipes.hints.relations.solver import Solution, solve
@@ -34,18 +42,25 @@ __all__ = [
     "compile_check",
     "compile_loop",
     "describe",
+    "extra_items",
+    "field_names",
+    "field_values",
     "fields_of",
     "format_hint",
     "format_rows",
+    "get_field",
     "guarantees",
+    "input_fields",
     "issubinstance",
     "issubtype",
     "mismatch",
     "origin_of",
     "overlaps",
     "printable",
+    "record_builder",
     "record_kind",
     "remember_scope",
+    "replace_fields",
     "require_hint",
     "resolve",
     "signature_of",

@@ -9,7 +9,6 @@ from typedpipes.core.model.failures import located
 from typedpipes.core.model.levels import Level, current_level
 from typedpipes.core.model.node import Need, Node
 from typedpipes.core.model.provenance import source_text, stated_source
-from typedpipes.core.model.traits import CONVERTS, Traits
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
@@ -33,7 +32,7 @@ def checked_elements[T](op: Node, hint: Hint, elements: Iterable[T]) -> Iterator
 
 
 @functional_datapipe("validate")
-class Validator[T](IterDataPipe[T]):
+class Validator[T](IterDataPipe[T], kind="map"):
     """Check every element against a type, at any validation level, and narrow to that type.
 
     >>> list(IterableWrapper([1, "two", 3]).validate(int, on_error="skip"))
@@ -46,10 +45,6 @@ class Validator[T](IterDataPipe[T]):
         self.datapipe = as_pipe(datapipe)
         self.hint = require_hint(hint)
         self.on_error = error_policy(on_error)
-
-    @property
-    def _traits(self) -> Traits:
-        return CONVERTS
 
     def _element_type(self) -> Hint:
         return self.hint
@@ -66,7 +61,7 @@ class Validator[T](IterDataPipe[T]):
 
 
 @functional_datapipe("validate")
-class MapValidator[T](MapDataPipe[T]):
+class MapValidator[T](MapDataPipe[T], kind="map"):
     """Check each element against a type as it is fetched, and narrow to that type.
 
     >>> SequenceWrapper([1, "two"]).validate(int)[0]
@@ -100,7 +95,7 @@ class _StandIn(Node):
         return getattr(vars(self)["datapipe"], name)
 
 
-class CheckedArgument[T](_StandIn, Validator[T]):
+class CheckedArgument[T](_StandIn, Validator[T], kind="map"):
     """A pipe of unknown type that was passed to `@argument_validation`."""
 
     def __init__(self, datapipe: Iterable[object], hint: TypeForm[T], argument: str) -> None:
@@ -111,7 +106,7 @@ class CheckedArgument[T](_StandIn, Validator[T]):
         return iter(unchecked) if running(self).level is Level.OFF else super().__iter__()
 
 
-class CheckedMapArgument[T](_StandIn, MapValidator[T]):
+class CheckedMapArgument[T](_StandIn, MapValidator[T], kind="map"):
     """As `CheckedArgument`, for a map-style pipe."""
 
     def __init__(self, datapipe: MapDataPipe[object], hint: TypeForm[T], argument: str) -> None:

@@ -5,12 +5,12 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedpipes.core.model.failures import located
-from typedpipes.core.model.node import WHOLE_ELEMENT, Need, Node, is_ours
+from typedpipes.core.model.node import WHOLE_ELEMENT, Need, Node, contract_of, sources_of
 from typedpipes.core.model.provenance import Source, Trail, source_text, stated_source
 from typedpipes.core.run.passes import Pass
 from typedpipes.core.typecheck.edges import check_edges_once, column_type
 from typedpipes.core.typecheck.element_types import element_type_of, solved_types
-from typedpipes.hints import ValidationError, compile_check, guarantees, mismatch
+from typedpipes.hints import ValidationError, compile_check, get_field, guarantees, mismatch
 
 if TYPE_CHECKING:
     from typedpipes.core.run.stages import Stage
@@ -21,13 +21,10 @@ _indexing: ContextVar[Node | None] = ContextVar("indexing", default=None)
 
 def _own_check(pipe: Node) -> Callable[[object], bool] | None:
     """The test for a stage's output, unless that is right whenever its input was."""
-    trusted = pipe._built_in and not (pipe._traits.unverified or pipe._narrows())
-    # A subclass or a subscript may declare more than the op's loop can vouch for.
-    declared = pipe._reinforced or "__orig_class__" in vars(pipe) or not is_ours(type(pipe))
     hint = element_type_of(pipe)
-    if (trusted and not declared) or guarantees(Any, hint):
-        return None
-    return compile_check(hint)
+    inputs = sources_of(pipe) if contract_of(pipe).passes_through else []
+    known = [element_type_of(source) for source in inputs] or [Any]
+    return None if all(guarantees(each, hint) for each in known) else compile_check(hint)
 
 
 def traced(elements: Iterator[Any], run: Pass) -> Iterator[Any]:
@@ -81,13 +78,15 @@ class Receiver:
     def __init__(self, trail: Trail, handed_up: list[_Want], reader: Stage, source: Stage) -> None:
         self._trail, self._source = trail, source
         # An op that was told to carry on past bad records is left to do so.
-        tolerant = reader.built_in and vars(reader.pipe).get("on_error", "raise") != "raise"
+        tolerant = (
+            contract_of(reader.pipe).kind and vars(reader.pipe).get("on_error", "raise") != "raise"
+        )
         self._wants = handed_up + ([] if tolerant else _unproven(reader.pipe, source.pipe))
 
     def open(self, producer: Pass) -> Iterator[Any]:
         """Start the source's pass, checking each element for the reader and noting its source."""
         wants, trail = self._wants, self._trail
-        if self._source.traits.forwards:  # The blame belongs further up.
+        if contract_of(self._source.pipe).passes_through:  # The blame belongs further up.
             producer.wanted, wants = wants, []
 
         def accept(element: object) -> bool:
@@ -116,7 +115,11 @@ def _unproven(reader: Node, source: Node) -> list[_Want]:
 def _first_unmet(wants: list[_Want], element: Any) -> _Want | None:
     for want in wants:
         try:
-            value = element if want.need.column is WHOLE_ELEMENT else element[want.need.column]
+            value = (
+                element
+                if want.need.column is WHOLE_ELEMENT
+                else get_field(element, want.need.column)
+            )
         except LookupError, TypeError:  # The op reports a missing column itself.
             continue
         if not want.passes(value):
@@ -127,7 +130,7 @@ def _first_unmet(wants: list[_Want], element: Any) -> _Want | None:
 def _mismatch(need: Need, element: Any) -> ValidationError:
     if need.column is WHOLE_ELEMENT:
         return mismatch(element, need.hint)
-    inner = mismatch(element[need.column], need.hint)
+    inner = mismatch(get_field(element, need.column), need.hint)
     return ValidationError.at(need.hint, (need.column, *inner.path), inner.expected, inner.found)
 
 

@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, Never, get_args
 
 from typedpipes.core.model.construction import Summary, arguments_of, constructor_of, stage_text
-from typedpipes.core.model.node import WHOLE_ELEMENT, Node, graph_of, is_ours, local_facts
+from typedpipes.core.model.node import WHOLE_ELEMENT, Node, graph_of, local_facts
 from typedpipes.core.typecheck.element_types import (
     element_type_of,
     item_type,
@@ -16,6 +16,7 @@ from typedpipes.core.typecheck.element_types import (
 from typedpipes.hints import (
     Hint,
     annotations_of,
+    extra_items,
     fields_of,
     format_hint,
     format_rows,
@@ -47,11 +48,13 @@ def column_type(hint: Hint, column: Any) -> Hint:
         return hint
     if len(members := union_members(hint)) > 1:
         return union_of([column_type(member, column) for member in members])
-    if (items := positional_types(hint)) is not None:
-        fits = isinstance(column, int) and -len(items) <= column < len(items)
-        return items[column] if fits else Any
+    if isinstance(column, int) and (items := positional_types(hint)) is not None:
+        return items[column] if -len(items) <= column < len(items) else Any
     if (fields := fields_of(hint)) is not None:
-        return fields[column].hint if column in fields else Any
+        extra = extra_items(hint)
+        return (
+            fields[column].hint if column in fields else Any if extra in (object, Never) else extra
+        )
     if mapping := type_arguments(hint, Mapping):
         return mapping[1]
     return item_type(hint) if isinstance(column, int) and issubtype(hint, Sequence[Any]) else Any
@@ -75,8 +78,6 @@ def check_edges(root: Node) -> None:
                     f"{format_hint(need.hint)}; convert the elements or fix an annotation\n"
                     + format_rows(rows)
                 )
-        if is_ours(constructor_of(type(pipe))[0]):
-            continue  # Our own constructors have checked theirs.
         check_constructor(type(pipe), arguments_of(pipe))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar, get_args
 
 from typedpipes.core.model.construction import Solved, arguments_of, constructor_of
-from typedpipes.core.model.node import Need, Node, graph_of, pipes_in, sources_of
+from typedpipes.core.model.node import Need, Node, contract_of, graph_of, pipes_in, sources_of
 from typedpipes.core.typecheck.declarations import declared_type
 from typedpipes.hints import (
     Hint,
@@ -96,7 +96,7 @@ def _solve(pipe: Node) -> Solved:
     owner, constructor, _ = constructor_of(cls)
     hints = annotations_of(constructor)
     pairs = [(hints.get(parameter.name, Any), value) for parameter, value in arguments_of(pipe)]
-    built_in = cls._built_in
+    is_declared = contract_of(pipe).kind is not None
 
     variables = getattr(cls, "__parameters__", ())
     chosen = dict(zip(variables, get_args(vars(pipe).get("__orig_class__")), strict=False))
@@ -108,17 +108,18 @@ def _solve(pipe: Node) -> Solved:
     given = {hint: solution.given.get(name, Any) for name, hint in links.items() if _is_var(hint)}
     element = substitute(declared_type(cls), {**solution.given, **given, **chosen})
 
-    if built_in:  # The op knows best, unless a subclass or a subscript says more.
+    if is_declared:  # The op knows best, unless a subclass or a subscript says more.
         own = pipe._element_type()
         if own is NotImplemented:
             is_pipe = issubclass(owner, Node) and hasattr(owner, "_is_iter_pipe")
             own = substitute(declared_type(owner), solution.given) if is_pipe else Any
-        if guarantees(own, substitute(declared_type(cls), chosen)):
+        said = substitute(declared_type(cls), chosen)
+        if guarantees(own, said) or guarantees(_declared_beside_hook(cls), said):
             element = own
 
-    needs = pipe._needs() if built_in else None
+    needs = pipe._needs() if is_declared else None
     if needs is None:
-        if built_in and pairs and next(pipes_in(pairs[0][1]), None) is None:
+        if is_declared and pairs and next(pipes_in(pairs[0][1]), None) is None:
             # The op has wrapped a plain iterable.
             pairs[:1] = [(pairs[0][0], source) for source in sources_of(pipe)[:1]]
         wanted = {**known, **solution.wanted}
@@ -128,6 +129,12 @@ def _solve(pipe: Node) -> Solved:
             if isinstance(value, Node)
         ]
     return Solved(_revision, element, needs)
+
+
+def _declared_beside_hook(cls: type[Node]) -> Hint:
+    """The element type of the class whose `_element_type` this one has."""
+    op: Any = next(base for base in cls.__mro__ if "_element_type" in vars(base))
+    return substitute(declared_type(op), {}) if hasattr(op, "_is_iter_pipe") else Any
 
 
 def _is_var(hint: Hint) -> bool:

@@ -4,7 +4,6 @@ from collections import abc
 from typing import IO, Any, Literal, is_protocol
 
 import numpy as np
-from typing_extensions import is_typeddict
 
 from typedpipes.hints.checking import opaque
 from typedpipes.hints.checking.containers import Attributes, Entries, Items, Keys, Positions
@@ -18,6 +17,7 @@ from typedpipes.hints.checking.rules import (
     Rule,
     Satisfies,
 )
+from typedpipes.hints.model.ancestry import is_typeddict
 from typedpipes.hints.model.constraints import constraints_of
 from typedpipes.hints.model.forms import Form, forms_of
 from typedpipes.hints.model.generics import layout_of, type_arguments
@@ -87,7 +87,7 @@ class _Planner:
         if is_protocol(cls):
             data = protocol_members(form.bare)[0]
             return Attributes(Satisfies(opaque.methods_test(form)), self._rules(data))
-        if (fields := fields_of(form.bare)) is None:
+        if (fields := fields_of(form.bare)) is None or issubclass(cls, frozendict):
             return self._container(form)
         rules = self._rules({name: field.hint for name, field in fields.items()})
         if is_typeddict(cls):

@@ -36,7 +36,7 @@ _CHEAP = (
 def short_repr(value: object) -> str:
     """A short repr that never fails, and leaves out the credentials in URLs."""
     try:
-        return clipped(_glimpse(value, depth=2))
+        return clipped(_summary(value, depth=2))
     except Exception:
         return f"<{type(value).__name__} object>"
 
@@ -52,7 +52,7 @@ def abridged(texts: Iterable[str], most: int) -> str:
     return ", ".join(shown if len(shown) <= most else [*shown[:most], "..."])
 
 
-def _glimpse(value: Any, depth: int) -> str:
+def _summary(value: Any, depth: int) -> str:
     name = type(value).__name__
     if isinstance(value, ARRAYS):
         return f"{name} of {_array_facts(value)}"
@@ -83,7 +83,7 @@ def _opening(value: str | bytes | bytearray) -> str:
 
 def _contents(value: Any, depth: int) -> str:
     def inner(item: object) -> str:
-        return _glimpse(item, depth - 1)
+        return _summary(item, depth - 1)
 
     def some(texts: Iterable[str]) -> str:
         return abridged(texts, _MAX_ITEMS) if depth else "..."

@@ -2,7 +2,7 @@
 
 import types
 from collections.abc import Iterable
-from typing import Annotated, get_args
+from typing import Annotated, Literal, Union, get_args
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from typedpipes.hints.model.arrays import DTypes, Shape, array_constraints, arra
 from typedpipes.hints.model.forms import forms_of, is_jaxtyping
 from typedpipes.hints.model.generics import type_of
 from typedpipes.hints.model.scopes import reference_text
-from typedpipes.hints.model.syntax import LITERAL, UNION, Hint, origin_of, unpacked
+from typedpipes.hints.model.syntax import Hint, origin_of, unpacked
 
 _ANY_SHAPE = ("Any", "tuple[Any, ...]", "tuple[int, ...]", "_AnyShape")
 
@@ -33,9 +33,9 @@ def format_hint(hint: Hint) -> str:
         return f"[{_listed(hint)}]"
     if (inner := unpacked(hint)) is not None:
         return f"*{format_hint(inner)}"
-    if origin in UNION:
+    if origin is Union:
         return " | ".join(map(format_hint, args))
-    if origin in LITERAL:
+    if origin is Literal:
         return f"Literal[{abridged(map(short_repr, args), 12)}]"
     if origin is Annotated:
         return f"Annotated[{', '.join([format_hint(args[0]), *map(_metadata, args[1:])])}]"
@@ -73,7 +73,7 @@ def format_expected(hint: Hint) -> str:
 
 
 def describe(value: object) -> str:
-    """A value's type and a glimpse of it, in one short line.
+    """A value's type and the start of its contents, in one short line.
 
     >>> describe(torch.zeros(3, 4)), describe("cat")
     ('Tensor of shape (3, 4), float32', "str 'cat'")

@@ -3,20 +3,23 @@
 import io
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Any, Generic, get_args, is_protocol
-
-from typing_extensions import is_typeddict
+from typing import IO, Any, Generic, Protocol, get_args, is_protocol
 
 from typedpipes.hints.model.resolution import resolve
-from typedpipes.hints.model.syntax import Hint, bind, origin_of, spellings, substitute, variables_in
+from typedpipes.hints.model.syntax import Hint, bind, origin_of, substitute, variables_in
 
 STREAMS = (io.IOBase, IO, tempfile._TemporaryFileWrapper)
-_MARKERS = (Generic, object, *spellings("Protocol"))
+_MARKERS = (Generic, object, Protocol)
 
 
 def class_of(hint: Hint) -> Any:
     """`list` for both `list` and `list[int]`."""
     return origin_of(hint) or hint
+
+
+def is_typeddict(cls: object) -> bool:
+    """`typing.is_typeddict`, for those made with typing-extensions too."""
+    return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__required_keys__")
 
 
 def parameters_of(cls: type) -> tuple[Any, ...]:

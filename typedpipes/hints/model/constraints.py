@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+lazy import annotated_types as at
+
 from typedpipes.hints.model.arrays import (
     ARRAYS,
     DTypes,
@@ -73,8 +75,6 @@ def _value_constraints(metadata: Iterable[Any]) -> Iterator[Bound | Condition]:
 
 
 def _from_annotated_types(item: Any) -> Iterator[Bound | Condition]:
-    import annotated_types as at
-
     match item:
         case at.Gt(gt=limit):
             yield Bound(">", limit)

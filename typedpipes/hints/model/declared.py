@@ -1,7 +1,7 @@
 """The hints that a function or class declares, whatever else its annotations hold."""
 
 import dataclasses
-from typing import Any
+from typing import Any, TypeAlias
 
 from typedpipes.hints.model.forms import is_type, may_be_argument, wanted_arity
 from typedpipes.hints.model.resolution import Resolver, name_of, warn_unchecked
@@ -11,9 +11,9 @@ from typedpipes.hints.model.scopes import (
     raw_annotations,
     reference_text,
 )
-from typedpipes.hints.model.syntax import Hint, map_children, spellings
+from typedpipes.hints.model.syntax import Hint, map_children
 
-_MARKERS = (dataclasses.KW_ONLY, *spellings("TypeAlias"))
+_MARKERS = (dataclasses.KW_ONLY, TypeAlias)
 
 
 def annotations_of(

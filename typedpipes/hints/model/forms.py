@@ -2,20 +2,30 @@
 
 import dataclasses
 import reprlib
-import sys
 import types
 import typing
+from annotationlib import Format, call_evaluate_function
 from collections import abc
 from collections.abc import Iterable, Iterator
-from typing import IO, Annotated, Any, Literal, NamedTuple, Never, TypeVar, get_args
+from typing import (
+    IO,
+    Annotated,
+    Any,
+    Literal,
+    NamedTuple,
+    Never,
+    NewType,
+    TypeAliasType,
+    TypeVar,
+    Union,
+    get_args,
+)
 
 import torch
 
 from typedpipes.hints.model.resolution import Resolver, resolve
 from typedpipes.hints.model.scopes import caller_scope, reference_text, remember_running_scopes
 from typedpipes.hints.model.syntax import (
-    LITERAL,
-    UNION,
     VARIABLES,
     Hint,
     Keyed,
@@ -25,26 +35,22 @@ from typedpipes.hints.model.syntax import (
     children,
     join,
     origin_of,
-    spellings,
     spliced,
     substitute,
     unpacked,
     walk,
 )
 
-GUARDS = spellings("TypeGuard", "TypeIs")
-TYPE_FORM = spellings("TypeForm")
-_ALIASES = spellings("TypeAliasType")
-_NEW_TYPES = spellings("NewType")
+GUARDS = (typing.TypeGuard, typing.TypeIs)
 _TENSOR_TYPE: Any = type(torch.LongTensor)
-_QUALIFIERS = spellings("Required", "NotRequired", "ReadOnly", "Final", "ClassVar")
+_QUALIFIERS = (typing.Required, typing.NotRequired, typing.ReadOnly, typing.Final, typing.ClassVar)
 _SYNONYMS: dict[Hint, Hint] = {
     None: types.NoneType,
     typing.BinaryIO: IO[bytes],
     typing.TextIO: IO[str],
-    **dict.fromkeys(spellings("Any", "Self", "Final", "ClassVar", "TypeForm"), Any),
-    **dict.fromkeys(spellings("Never", "NoReturn"), Never),
-    **dict.fromkeys(spellings("LiteralString"), str),
+    typing.LiteralString: str,
+    **dict.fromkeys([Any, typing.Self, typing.Final, typing.ClassVar, typing.TypeForm], Any),
+    **dict.fromkeys([Never, typing.NoReturn], Never),
 }
 # These accept any subscript at run time.
 _ARITIES: dict[Hint, int] = {
@@ -81,13 +87,13 @@ def _forms(
 ) -> Iterator[Form]:
     *wrappers, bare = layers(hint)
     metadata = _metadata(wrappers) + metadata
-    new_types += tuple(layer for layer in wrappers if isinstance(layer, _NEW_TYPES))
+    new_types += tuple(layer for layer in wrappers if isinstance(layer, NewType))
     origin = origin_of(bare) or bare
-    if origin in UNION or isinstance(bare, TypeVar):
+    if origin is Union or isinstance(bare, TypeVar):
         members = [upper_bound(bare)] if isinstance(bare, TypeVar) else get_args(bare)
         for member in members if bare not in within else ():
             yield from _forms(member, metadata, new_types, (*within, bare))
-    elif origin in LITERAL:
+    elif origin is Literal:
         yield Form(bare, Literal, get_args(bare), metadata, new_types)
     elif origin in GUARDS:
         yield Form(bool, bool, (), metadata, new_types)
@@ -108,7 +114,7 @@ def upper_bound(variable: TypeVar) -> Hint:
 def layers(hint: Hint) -> list[Hint]:
     """`hint`, what it wraps, and so on down to a hint that wraps nothing."""
     found = [hint]
-    while (inner := _inner(found[-1])) is not found[-1] or isinstance(inner, _ALIASES):
+    while (inner := _inner(found[-1])) is not found[-1] or isinstance(inner, TypeAliasType):
         if any(inner is layer for layer in found):
             raise TypeError(f"The alias {hint!r} is defined as itself; give it a real type")
         found.append(inner)
@@ -119,9 +125,9 @@ def _inner(hint: Hint) -> Hint:
     origin = origin_of(hint)
     if origin is Annotated or origin in _QUALIFIERS:
         return children(hint)[0]
-    if isinstance(alias := origin or hint, _ALIASES):
+    if isinstance(alias := origin or hint, TypeAliasType):
         return substitute(_alias_value(alias), bind(alias.__type_params__, get_args(hint)))
-    if isinstance(hint, _NEW_TYPES):
+    if isinstance(hint, NewType):
         return hint.__supertype__
     if isinstance(hint, Recursion):
         return hint.value
@@ -139,20 +145,14 @@ def _inner(hint: Hint) -> Hint:
 def _alias_value(alias: Any) -> Hint:
     resolver = Resolver(alias)
     try:
-        value = resolver.resolve(_evaluated(alias))
+        value = resolver.resolve(
+            call_evaluate_function(alias.evaluate_value, Format.FORWARDREF, owner=alias)
+        )
     except NameError as error:  # A `type` statement is evaluated on first use.
         resolver.missing.append(error.name or str(error))
         value = Any
     resolver.report()
     return value
-
-
-def _evaluated(alias: Any) -> Hint:
-    if sys.version_info >= (3, 14) and hasattr(alias, "evaluate_value"):
-        from annotationlib import Format, call_evaluate_function
-
-        return call_evaluate_function(alias.evaluate_value, Format.FORWARDREF, owner=alias)
-    return alias.__value__
 
 
 def is_jaxtyping(hint: object) -> bool:
@@ -191,7 +191,7 @@ def union_members(hint: Hint) -> tuple[Hint, ...]:
     Metadata on the union moves to each member but `None`.
     """
     bare, metadata = unwrap(hint)
-    if origin_of(bare) not in UNION:
+    if origin_of(bare) is not Union:
         return (hint,)
     members = (member for arg in get_args(bare) for member in union_members(arg))
     return tuple(m if m is types.NoneType else annotate(m, metadata) for m in members)
@@ -283,9 +283,9 @@ def may_be_argument(part: object) -> bool:
 
 def is_type(hint: object) -> bool:
     """Whether `hint` is a type, leaving its arguments aside."""
-    if any(hint is special for special in (Annotated, *UNION)):
+    if any(hint is special for special in (Annotated, Union)):
         return False
-    kinds = (type, Recursion, *VARIABLES, *_ALIASES, *_NEW_TYPES)
+    kinds = (type, Recursion, *VARIABLES, TypeAliasType, NewType)
     return (
         isinstance(hint, kinds)
         or origin_of(hint) is not None

@@ -5,12 +5,11 @@ import io
 from collections import abc
 from typing import IO, Any, Literal, get_args
 
-from typing_extensions import is_typeddict
-
 from typedpipes.hints.model.ancestry import (
     bindings_of,
     class_of,
     is_subclass,
+    is_typeddict,
     lineage,
     parameters_of,
 )

@@ -1,13 +1,15 @@
-"""The fields of TypedDicts, NamedTuples, dataclasses and protocols."""
+"""The fields that record classes and protocols declare."""
 
 import dataclasses
+import enum
 import typing
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Never, get_protocol_members
+from typing import Any, Literal, NamedTuple, Never, get_args, get_protocol_members
 
-from typing_extensions import is_typeddict
+lazy import attr
+lazy import msgspec
 
-from typedpipes.hints.model.ancestry import bindings_of, class_of, lineage
+from typedpipes.hints.model.ancestry import bindings_of, class_of, is_typeddict, lineage
 from typedpipes.hints.model.declared import annotations_of, resolve_all
 from typedpipes.hints.model.forms import layers, unwrap
 from typedpipes.hints.model.resolution import resolve
@@ -16,29 +18,39 @@ from typedpipes.hints.model.syntax import (
     Hint,
     annotate,
     children,
+    map_children,
     memoized,
     origin_of,
-    spellings,
+    subscript,
     substitute,
 )
 
-_PRESENCE = {
-    **dict.fromkeys(spellings("Required"), True),
-    **dict.fromkeys(spellings("NotRequired"), False),
-}
-_QUALIFIERS = (*_PRESENCE, *spellings("ReadOnly", "Final"))
-_NO_EXTRA_ITEMS = spellings("NoExtraItems")
+type RecordKind = Literal[
+    "typeddict", "namedtuple", "dataclass", "attrs", "pydantic", "struct", "frozendict"
+]
+
+_PRESENCE = {typing.Required: True, typing.NotRequired: False}
+_QUALIFIERS = (*_PRESENCE, typing.ReadOnly, typing.Final)
 
 
 class Field(NamedTuple):
-    """A record's field. It is `required` unless the key may be absent or it has a default."""
+    """A record's field."""
 
+    #: Its type, annotated with the constraints that the class keeps beside it.
     hint: Hint
+    #: False if the key may be absent, or there is a default.
     required: bool
+    #: Its name in a file, where the class gives it another one.
+    alias: str | None = None
+    #: The class converts what it is given, so it may accept a value that does not fit `hint`.
+    converts: bool = False
 
 
-def record_kind(hint: Hint) -> Literal["typeddict", "namedtuple", "dataclass"] | None:
-    """Which kind of record `hint` is, or None if it is not one."""
+def record_kind(hint: Hint) -> RecordKind | None:
+    """Which kind of record `hint` is, or None if it is not one.
+
+    Classes are known by their attributes, so that their libraries need not be imported.
+    """
     cls = class_of(unwrap(hint)[0])
     if not isinstance(cls, type):
         return None
@@ -46,17 +58,27 @@ def record_kind(hint: Hint) -> Literal["typeddict", "namedtuple", "dataclass"] |
         return "typeddict"
     if issubclass(cls, tuple) and hasattr(cls, "_fields"):
         return "namedtuple"
+    if issubclass(cls, frozendict):
+        return "frozendict"
+    if hasattr(cls, "__pydantic_fields__"):
+        return None if getattr(cls, "__pydantic_root_model__", False) else "pydantic"
+    if hasattr(cls, "__attrs_attrs__"):
+        return "attrs"
+    if isinstance(getattr(cls, "__struct_fields__", None), tuple):
+        return "struct"
     return "dataclass" if dataclasses.is_dataclass(cls) else None
 
 
 def fields_of(hint: Hint) -> dict[str, Field] | None:
-    """The fields of a TypedDict, NamedTuple or dataclass, in order; None for any other hint.
+    """The fields that a record has, in order; None for any other hint.
 
     >>> class Point(NamedTuple):
     ...     x: float
     ...     label: "str" = ""
     >>> fields_of(Point)["label"]
-    Field(hint=<class 'str'>, required=False)
+    Field(hint=<class 'str'>, required=False, alias=None, converts=False)
+
+    A `frozendict` declares none: all its items are `extra_items`.
     """
     if record_kind(hint) is None:
         return None
@@ -73,19 +95,75 @@ def _complete_fields(hint: Hint) -> dict[str, Field]:
 
 
 def _fields(hint: Hint, strict: bool) -> dict[str, Field]:
-    cls = class_of(hint)
+    cls, kind = class_of(hint), record_kind(hint)
+    if kind == "pydantic":
+        return _pydantic_fields(cls, strict)
     hints = attribute_hints(hint, strict)
-    match record_kind(hint):
+
+    def field(name: str, required: bool, alias: str | None = None, untyped: Hint = Any) -> Field:
+        hint = _unqualified(hints.get(name, untyped))
+        return Field(hint, required, None if alias == name else alias)
+
+    match kind:
         case "typeddict":
-            required = {key: _is_required(cls, key, hints[key]) for key in raw_annotations(cls)}
+            return {k: field(k, _is_required(cls, k, hints[k])) for k in raw_annotations(cls)}
         case "namedtuple":
-            required = {name: name not in cls._field_defaults for name in cls._fields}
-        case _:
-            required = {
-                field.name: field.default is field.default_factory is dataclasses.MISSING
-                for field in dataclasses.fields(cls)
+            return {name: field(name, name not in cls._field_defaults) for name in cls._fields}
+        case "dataclass":
+            return {
+                each.name: field(
+                    each.name, each.default is each.default_factory is dataclasses.MISSING
+                )
+                for each in dataclasses.fields(cls)
             }
-    return {name: Field(_unqualified(hints.get(name, Any)), required[name]) for name in required}
+        case "attrs":
+            return {
+                each.name: field(
+                    each.name, each.default is attr.NOTHING, each.alias, each.type or Any
+                )._replace(converts=each.converter is not None)
+                for each in cls.__attrs_attrs__
+            }
+        case "struct":
+            names = cls.__struct_fields__
+            defaults = dict(zip(names[::-1], cls.__struct_defaults__[::-1], strict=False))
+            return {
+                name: field(name, defaults.get(name, msgspec.NODEFAULT) is msgspec.NODEFAULT, alias)
+                for name, alias in zip(names, cls.__struct_encode_fields__, strict=True)
+            }
+    return {}
+
+
+def _pydantic_fields(cls: Any, strict: bool) -> dict[str, Field]:
+    if not cls.__pydantic_complete__ and hasattr(cls, "model_rebuild"):
+        cls.model_rebuild(raise_errors=False)
+    config = _pydantic_config(cls)
+
+    def stored(hint: Hint) -> Hint:
+        if not isinstance(hint, type):
+            return map_children(hint, stored)
+        if issubclass(hint, enum.Enum) and config.get("use_enum_values"):
+            return hint | subscript(Literal, [member.value for member in hint])
+        # `EmailStr`, `AwareDatetime` and their kin are validators in the place of a type.
+        return Any if hint.__module__.startswith("pydantic.") else hint
+
+    def alias(info: Any) -> str | None:
+        choices = getattr(info.validation_alias, "choices", [info.validation_alias])
+        names = (choice for choice in choices if isinstance(choice, str))
+        return next(names, None) if config.get("validate_by_alias", True) else None
+
+    return {
+        name: Field(
+            annotate(stored(resolve(info.annotation, cls, strict=strict)), tuple(info.metadata)),
+            info.is_required(),
+            alias(info),
+            converts=True,
+        )
+        for name, info in cls.__pydantic_fields__.items()
+    }
+
+
+def _pydantic_config(cls: type) -> dict[str, Any]:
+    return getattr(cls, "model_config", None) or getattr(cls, "__pydantic_config__", {})
 
 
 def attribute_hints(hint: Hint, strict: bool = False) -> dict[str, Hint]:
@@ -129,12 +207,26 @@ def _unqualified(hint: Hint) -> Hint:
 
 
 def extra_items(hint: Hint) -> Hint:
-    """The hint for a TypedDict's undeclared keys: `object` if open, `Never` if closed."""
+    """The hint for a record's undeclared keys: `object` if it ignores them, `Never` if closed.
+
+    A record with any other answer keeps them.
+    """
+    hint = unwrap(hint)[0]
+    match record_kind(hint):
+        case "pydantic":
+            extra = _pydantic_config(class_of(hint)).get("extra", "ignore")
+            return {"allow": Any, "forbid": Never}.get(extra, object)
+        case "struct":
+            return Never if class_of(hint).__struct_config__.forbid_unknown_fields else object
+        case "frozendict":
+            args = get_args(next(each for each in lineage(hint) if class_of(each) is frozendict))
+            return args[1] if args and args[1] is not object else Any
     for ancestor in lineage(hint):
         cls = class_of(ancestor)
-        extra = getattr(cls, "__extra_items__", _NO_EXTRA_ITEMS[0])
-        if extra not in _NO_EXTRA_ITEMS:
-            return _unqualified(substitute(resolve(extra, cls), bindings_of(ancestor)))
+        extra = getattr(cls, "__extra_items__", typing.NoExtraItems)
+        if extra is not typing.NoExtraItems:
+            extra = _unqualified(substitute(resolve(extra, cls), bindings_of(ancestor)))
+            return Any if extra is object else extra
         if getattr(cls, "__closed__", None):
             return Never
     return object

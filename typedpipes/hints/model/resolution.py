@@ -5,17 +5,16 @@ import sys
 import warnings
 from collections import ChainMap
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Unpack
 
 from typedpipes.hints.model.scopes import Namespace, annotated_object, reference_text, scope_of
 from typedpipes.hints.model.syntax import (
-    LITERAL,
-    UNPACK,
     Hint,
     Recursion,
     annotate,
     join,
     map_children,
+    subscript,
 )
 
 _UNKNOWN: Any = object()
@@ -111,7 +110,7 @@ class Resolver:
             case ast.Tuple(items):
                 return tuple(self._evaluate(item) for item in items)
             case ast.Starred(inner):
-                return UNPACK[0][self._evaluate(inner)]
+                return subscript(Unpack, [self._evaluate(inner)])
             case ast.Subscript(generic, index):
                 return self._subscript(self._value(generic), index)
         value = self._value(node)
@@ -120,7 +119,7 @@ class Resolver:
     def _subscript(self, generic: Hint, index: ast.expr) -> Hint:
         if generic is _UNKNOWN:
             return Any
-        if generic in LITERAL:
+        if generic is Literal:
             values = self._value(index)
             return Any if values is _UNKNOWN else generic[values]
         if generic is Annotated and isinstance(index, ast.Tuple):

@@ -2,17 +2,15 @@
 
 import builtins
 import contextlib
-import dataclasses
 import functools
 import inspect
 import re
 import sys
+from annotationlib import Format, get_annotations
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any, ForwardRef
-
-from typing_extensions import Format, get_annotations
 
 from typedpipes.hints.model.syntax import Hint, origin_of, walk
 
@@ -83,11 +81,11 @@ def remember_running_scopes(hint: Hint) -> None:
 
 
 def is_local_record(cls: object) -> bool:
-    """Whether `cls` may be a TypedDict, NamedTuple or dataclass defined inside a function."""
+    """Whether `cls` may be a record class defined inside a function."""
     return (
         isinstance(cls, type)
         and "<locals>" in cls.__qualname__
-        and (issubclass(cls, dict | tuple) or dataclasses.is_dataclass(cls))
+        and (issubclass(cls, dict | tuple) or hasattr(cls, "__replace__"))
     )
 
 
@@ -110,6 +108,11 @@ def raw_annotations(owner: Any) -> dict[str, Hint]:
         return dict(get_annotations(owner, format=Format.FORWARDREF))
     except TypeError:
         return {}
+
+
+def written_signature(fn: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
+    """`inspect.signature`, with no need for the names in the annotations to exist."""
+    return inspect.signature(fn, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF)
 
 
 def reference_text(hint: Hint) -> str | None:

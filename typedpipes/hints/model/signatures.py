@@ -2,39 +2,26 @@
 
 import functools
 import inspect
-import sys
 import typing
 from collections import abc
 from typing import Any, Concatenate, NamedTuple, get_args
 
 import numpy as np
 import torch
-from typing_extensions import Format
 
 from typedpipes.hints.model.ancestry import bindings_of, class_of, lineage, parameters_of
 from typedpipes.hints.model.declared import annotations_of
 from typedpipes.hints.model.forms import forms_of, tuple_layout
 from typedpipes.hints.model.generics import Typed, type_of
 from typedpipes.hints.model.records import record_kind
-from typedpipes.hints.model.scopes import annotated_object, raw_annotations
+from typedpipes.hints.model.scopes import annotated_object, raw_annotations, written_signature
 from typedpipes.hints.model.syntax import (
     Hint,
     origin_of,
-    spellings,
     subscript,
     substitute,
     variables_in,
 )
-
-# From 3.14 `inspect.signature` evaluates annotations, and fails on a name that is not defined.
-_UNEVALUATED: dict[str, Any] = (
-    {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
-)
-
-
-def written_signature(fn: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
-    """`inspect.signature`, which on no version of Python needs the annotations' names to exist."""
-    return inspect.signature(fn, follow_wrapped=follow_wrapped, **_UNEVALUATED)
 
 
 class CallSignature(NamedTuple):
@@ -163,7 +150,7 @@ def _factory_hints(hint: Hint, cls: Any) -> dict[str, Hint]:
             continue
         hints = _as_seen_from(hint, method, annotations_of(method))
         first = next(iter(written_signature(method).parameters), "")
-        own = (*cls.__mro__[:-1], *spellings("Self"), *variables_in(hints.get(first)))
+        own = (*cls.__mro__[:-1], typing.Self, *variables_in(hints.get(first)))
         if class_of(hints["return"]) not in own:
             return hints
     return {}

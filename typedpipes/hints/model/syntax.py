@@ -9,26 +9,17 @@ from typing import (
     Annotated,
     Any,
     Concatenate,
+    Literal,
     ParamSpec,
     TypeVar,
     TypeVarTuple,
+    Union,
+    Unpack,
     get_args,
 )
 
-import typing_extensions
-
 type Hint = Any
 
-
-def spellings(*names: str) -> tuple[Any, ...]:
-    """The objects with these names in `typing` and `typing_extensions`, which may differ."""
-    modules = (typing, typing_extensions)
-    return tuple(getattr(m, name) for name in names for m in modules if hasattr(m, name))
-
-
-LITERAL = spellings("Literal")
-UNPACK = spellings("Unpack")
-UNION = (typing.Union, types.UnionType)
 VARIABLES = (TypeVar, ParamSpec, TypeVarTuple)
 
 
@@ -55,7 +46,7 @@ def children(hint: Hint) -> tuple[Hint, ...]:
     origin = origin_of(hint)
     if origin is Annotated:
         return (hint.__origin__,)
-    return () if origin in LITERAL else get_args(hint)
+    return () if origin is Literal else get_args(hint)
 
 
 def walk(hint: Hint) -> Iterator[Hint]:
@@ -76,10 +67,10 @@ def map_children(hint: Hint, change: Callable[[Hint], Hint]) -> Hint:
     origin = origin_of(hint)
     if origin is Annotated:
         return annotate(new[0], hint.__metadata__)
-    if origin in UNION:
+    if origin is Union:
         return join(new)
     rebuilt = subscript(origin, spliced(new))
-    return UNPACK[0][rebuilt] if _is_starred(hint) else rebuilt
+    return subscript(Unpack, [rebuilt]) if _is_starred(hint) else rebuilt
 
 
 def subscript(origin: Hint, args: Iterable[Hint]) -> Hint:
@@ -99,7 +90,7 @@ def join(members: Iterable[Hint]) -> Hint:
     try:
         return functools.reduce(operator.or_, members)
     except TypeError:
-        return subscript(typing.Union, members)
+        return subscript(Union, members)
 
 
 def _is_starred(hint: Hint) -> bool:
@@ -110,7 +101,7 @@ def unpacked(hint: Hint) -> Hint | None:
     """The `X` of `*X` or `Unpack[X]`, or None for any other hint."""
     if _is_starred(hint):
         return subscript(tuple, get_args(hint))
-    return get_args(hint)[0] if origin_of(hint) in UNPACK else None
+    return get_args(hint)[0] if origin_of(hint) is Unpack else None
 
 
 def spliced(args: Iterable[Hint]) -> list[Hint]:
@@ -158,8 +149,8 @@ def bind(variables: tuple[Any, ...], args: tuple[Hint, ...]) -> dict[Any, Hint]:
             args = (*args[:at], subscript(tuple, args[at:end]), *args[end:])
     bindings = dict(zip(variables, args, strict=False))
     for variable in variables[len(args) :]:
-        if isinstance(variable, TypeVar) and getattr(variable, "has_default", bool)():
-            bindings[variable] = substitute(getattr(variable, "__default__", Any), bindings)
+        if isinstance(variable, TypeVar) and variable.has_default():
+            bindings[variable] = substitute(variable.__default__, bindings)
     return bindings
 
 

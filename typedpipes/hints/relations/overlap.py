@@ -4,9 +4,8 @@ from collections import abc
 from typing import Any, Literal, Never, is_protocol
 
 import numpy as np
-from typing_extensions import is_typeddict
 
-from typedpipes.hints.model.ancestry import admitted_classes, is_subclass
+from typedpipes.hints.model.ancestry import admitted_classes, is_subclass, is_typeddict
 from typedpipes.hints.model.constraints import constraints_of, excludes, holds
 from typedpipes.hints.model.forms import Form, forms_of, require_hint
 from typedpipes.hints.model.generics import layout_of, type_arguments

@@ -3,12 +3,11 @@
 import types
 from collections import abc, defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple, get_args
+from typing import Any, NamedTuple, TypeForm, TypeVar, TypeVarTuple, get_args
 
 from typedpipes.hints.model.ancestry import class_of, is_subclass
 from typedpipes.hints.model.forms import (
     GUARDS,
-    TYPE_FORM,
     forms_of,
     union_members,
     union_of,
@@ -84,7 +83,7 @@ def _member_for(hint: Hint, value: object) -> Hint:
 def _takes_as_hint(pattern: Hint, value: object) -> bool:
     """Whether the argument is itself the hint; `list[int]` is as good as a class for `type[T]`."""
     origin = origin_of(pattern)
-    return origin in TYPE_FORM or (origin is type and origin_of(value) is not None)
+    return origin is TypeForm or (origin is type and origin_of(value) is not None)
 
 
 def _choose(members: list[Hint], actual: Hint) -> Hint | None:

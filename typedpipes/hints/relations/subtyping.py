@@ -8,9 +8,13 @@ from collections import abc
 from typing import IO, Any, Literal, is_protocol
 
 import numpy as np
-from typing_extensions import is_typeddict
 
-from typedpipes.hints.model.ancestry import admitted_classes, is_subclass, parameters_of
+from typedpipes.hints.model.ancestry import (
+    admitted_classes,
+    is_subclass,
+    is_typeddict,
+    parameters_of,
+)
 from typedpipes.hints.model.arrays import DTypes, Shape
 from typedpipes.hints.model.constraints import Condition, constraints_of, holds, implies
 from typedpipes.hints.model.forms import Form, forms_of, is_jaxtyping, require_hint
