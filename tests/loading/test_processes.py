@@ -4,10 +4,12 @@ import os
 import signal
 import sys
 import time
+from dataclasses import make_dataclass
 
 import pytest
 import torch
 from kit import resources, same
+from torchvision import tv_tensors
 
 from typedpipes.loading.workers.processes import Workers
 
@@ -68,3 +70,61 @@ def test_a_lost_worker_closes_the_pool_and_names_the_cause(end, message, size):
 
 def test_a_request_may_be_large():
     assert ask(workers_for(same), list(range(200_000))) == list(range(200_000))
+
+
+def tagged(tensor):
+    tensor.tag = "kept"
+    return tensor
+
+
+VIEWS = {
+    "strided bfloat16": lambda big: big.view(torch.bfloat16)[:10:2],
+    "one strided bfloat16": lambda big: big.view(torch.bfloat16)[3:4:7],
+    "bfloat16 column": lambda big: big.view(torch.bfloat16).view(-1, 4)[:1, 2],
+    "bfloat16 scalar": lambda big: big.view(torch.bfloat16)[5],
+    "float8": lambda big: big.view(torch.float8_e4m3fn)[8:20].view(3, 4).T,
+    "empty uint16": lambda big: torch.empty(0, 3, dtype=torch.uint16),
+    "empty slice": lambda big: big[5:5],
+    "expanded": lambda big: big[:3].expand(2, 3),
+    "conjugate": lambda big: big.view(torch.complex64)[:3].conj(),
+    "negated": lambda big: big.view(torch.complex64)[:3].conj().imag,
+    "with a gradient": lambda big: big[:3].requires_grad_(),
+    "with an attribute": lambda big: tagged(big[:3]),
+    "image": lambda big: tv_tensors.Image(big[:12].view(3, 2, 2)),
+    "boxes": lambda big: tv_tensors.BoundingBoxes(big[:4], format="XYXY", canvas_size=(2, 2)),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
+def test_a_view_arrives_as_only_its_own_bytes(view):
+    big = torch.arange(100_000.0)
+    sent, found = view(big), ask(workers_for(lambda _: view(big)))
+    assert repr(found) == repr(sent)
+    assert (type(found), found.shape, vars(found)) == (type(sent), sent.shape, vars(sent))
+    assert found.untyped_storage().nbytes() == sent.numel() * sent.element_size()
+
+
+def test_tensors_that_are_more_than_their_bytes_arrive_too():
+    sent = [torch.nn.Parameter(torch.ones(2)), torch.eye(2).to_sparse(), torch.ones(2).to("meta")]
+    assert repr(ask(workers_for(lambda _: sent))) == repr(sent)
+
+
+def record_class(field):
+    return make_dataclass("Row", [field])
+
+
+def test_classes_from_one_factory_come_back_as_themselves():
+    one, other = record_class("a"), record_class("b")
+    workers = workers_for(lambda new: record_class("c")(3) if new else [one(1), other(2)])
+    with pytest.raises(LookupError, match="Row, which was created inside a worker"):
+        ask(workers, True)
+    assert ask(workers, False) == [one(1), other(2)]
+
+
+def test_a_worker_closes_its_handler(tmp_path):
+    class Handler:
+        def close(self):
+            (tmp_path / "closed").touch()
+
+    workers_for(Handler()).close()
+    assert (tmp_path / "closed").exists()

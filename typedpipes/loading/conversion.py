@@ -1,12 +1,11 @@
 """What a loader does to each thing that it yields: converting arrays, and pinning memory."""
 
-import copy
-from collections.abc import Mapping, MutableMapping
-from dataclasses import fields, is_dataclass
 from typing import Any
 
 import torch
 from torch.utils.data import default_convert
+
+from typedpipes.loading.device import map_tensors
 
 _UNCHANGED = frozenset({int, float, bool, str, bytes, type(None), torch.Tensor})
 
@@ -25,17 +24,8 @@ def convert(element: Any) -> Any:
 
 def pinned(batch: Any) -> Any:
     """The batch, with its tensors in page-locked memory."""
-    if hasattr(batch, "pin_memory"):
-        return batch.pin_memory()
-    if isinstance(batch, Mapping):
-        twin = copy.copy(batch) if isinstance(batch, MutableMapping) else {}
-        twin.update({key: pinned(value) for key, value in batch.items()})
-        return twin
-    if isinstance(batch, list | tuple):
-        return getattr(batch, "_make", type(batch))(list(map(pinned, batch)))
-    if is_dataclass(batch) and not isinstance(batch, type):
-        record = copy.copy(batch)
-        for field in fields(batch):
-            object.__setattr__(record, field.name, pinned(getattr(batch, field.name)))
-        return record
-    return batch
+    return map_tensors("pin_memory", _pinned, batch)
+
+
+def _pinned(part: Any) -> Any:
+    return part if isinstance(part, torch.Tensor) and not part.is_cpu else part.pin_memory()

@@ -8,6 +8,9 @@ from multiprocessing.context import get_spawning_popen
 from multiprocessing.reduction import ForkingPickler
 from types import FunctionType
 from typing import Any
+from weakref import WeakKeyDictionary
+
+lazy import cloudpickle
 
 from typedpipes.core.model.levels import Level, chosen_level, current_level
 from typedpipes.core.model.node import Node, graph_of
@@ -18,6 +21,9 @@ from typedpipes.core.typecheck.element_types import solved_types
 #: What the pickle that is being loaded left to the one around it.
 _outside: ContextVar[list[object]] = ContextVar("outside")
 
+#: For each class that a spawned worker got by value, the `id` of the original in its parent.
+parent_ids: WeakKeyDictionary[type, int] = WeakKeyDictionary()
+
 
 def dumps(value: object, pipe: object) -> tuple[bytes, list[object]]:
     """The arguments with which `loads` rebuilds `value`, which holds `pipe`.
@@ -25,8 +31,6 @@ def dumps(value: object, pipe: object) -> tuple[bytes, list[object]]:
     What the branches of a fork share is left to the caller's pickler, so that branches which are
     pickled side by side stay siblings.
     """
-    import cloudpickle
-
     spawning = get_spawning_popen() is not None
     # Shared tensors, queues and sockets can be handed over only while a process starts.
     handovers = ForkingPickler._extra_reducers if spawning else {}  # type: ignore[attr-defined]
@@ -38,6 +42,10 @@ def dumps(value: object, pipe: object) -> tuple[bytes, list[object]]:
         pipes = [each for each, _ in graph_of(pipe, stop_at=_shared_by).values()]
         shared = {id(part): part for each in pipes for part in _shared_by(each)}
     numbers = {key: number for number, key in enumerate(shared)}
+    # A notebook's definitions go into this one pickle, where its functions share their globals.
+    by_name = not spawning or getattr(sys.modules["__main__"], "__file__", None)
+    script: dict[str, object] = {}
+    classes: list[tuple[type, int]] = []
 
     def reducer(obj: Any) -> Any:
         if id(obj) in numbers:
@@ -47,15 +55,20 @@ def dumps(value: object, pipe: object) -> tuple[bytes, list[object]]:
         if type(obj) in handovers and not callable(obj):
             return handovers[type(obj)](obj)
         if isinstance(obj, type | FunctionType) and _is_global_of_script(obj):
-            return _in_script, (obj.__name__, _by_value(obj) if spawning else None)
-        return cloudpickle.Pickler.reducer_override(pickler, obj)
+            if by_name:
+                return _in_script, (obj.__name__, _by_value(obj) if spawning else None)
+            script[obj.__name__] = obj
+        reduced = cloudpickle.Pickler.reducer_override(pickler, obj)
+        if isinstance(obj, type) and reduced is not NotImplemented:
+            classes.append((obj, id(obj)))
+        return reduced
 
-    inherited = (current_level(), process_rank()) if spawning else None
+    inherited = (current_level(), process_rank(), script, classes) if spawning else None
     stream = io.BytesIO()
     kind = type("Pickler", (cloudpickle.Pickler,), {"reducer_override": staticmethod(reducer)})
     pickler = kind(stream)
     try:
-        pickler.dump((inherited, pipes, value))
+        pickler.dump((pipes, value, inherited))  # Pickling the first two fills in the last.
     finally:
         pickler.clear_memo()
     return stream.getvalue(), list(shared.values())
@@ -63,16 +76,20 @@ def dumps(value: object, pipe: object) -> tuple[bytes, list[object]]:
 
 def loads(data: bytes, shared: list[object]) -> Any:
     """Unpickle what `dumps` made. A spawned worker takes over its parent's level and rank."""
-    inherited: tuple[Level, Shard] | None
+    inherited: tuple[Level, Shard, dict[str, object], list[tuple[type, int]]] | None
     token = _outside.set(shared)
     try:
-        inherited, _, value = pickle.loads(data)
+        _, value, inherited = pickle.loads(data)
     finally:
         _outside.reset(token)
     if inherited:
-        chosen_level.set(inherited[0])
+        level, rank, script, classes = inherited
+        chosen_level.set(level)
         current_level()
-        inherit_rank(inherited[1])
+        inherit_rank(rank)
+        parent_ids.update(classes)
+        for name, definition in script.items():
+            vars(sys.modules["__main__"]).setdefault(name, definition)
     return value
 
 
@@ -91,8 +108,6 @@ def _is_global_of_script(definition: Any) -> bool:
 
 
 def _by_value(definition: object) -> bytes | None:
-    import cloudpickle
-
     try:
         return cloudpickle.dumps(definition)
     except pickle.PicklingError, TypeError, RuntimeError:  # The name may still be enough.

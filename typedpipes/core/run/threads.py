@@ -1,5 +1,6 @@
 """Reading an iterable ahead in a thread."""
 
+import sys
 import threading
 from collections.abc import Generator, Iterable
 from contextvars import copy_context
@@ -58,5 +59,6 @@ def read_ahead[T](source: Iterable[T], count: int) -> Generator[T]:
 
 def join_briefly(thread: threading.Thread, since: float) -> None:
     """Wait for a thread that was told to stop at the time `since`, but not for a blocked one."""
-    if thread is not threading.current_thread():  # The collector may run in any thread.
+    # The collector may run in any thread, and at exit, when threads no longer run.
+    if not sys.is_finalizing() and thread is not threading.current_thread():
         thread.join(max(0, since + _SECONDS_TO_STOP - monotonic()))

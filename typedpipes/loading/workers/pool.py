@@ -10,8 +10,9 @@ from typing import Any
 
 from typedpipes.core.run.settings import Shard
 from typedpipes.loading.jobs import Failed, Order
+from typedpipes.loading.workers.packing import Packed, pack, unpack
 from typedpipes.loading.workers.remote_errors import RemoteError
-from typedpipes.loading.workers.transport import Channel, Packed, pack, unpack
+from typedpipes.loading.workers.transport import Channel
 from typedpipes.loading.workers.worker import Assignment, Signal, serve
 
 _POLL_SECONDS = 0.25

@@ -16,10 +16,11 @@ import torch
 
 from typedpipes.core.run.threads import join_briefly
 from typedpipes.loading.conversion import pinned
+from typedpipes.loading.workers.packing import Packed, pack, unpack
 from typedpipes.loading.workers.remote_errors import RemoteError
 from typedpipes.loading.workers.serving import ByValue, Handler, serve
 from typedpipes.loading.workers.starting import start
-from typedpipes.loading.workers.transport import Channel, Packed, keep_from_children, pack, unpack
+from typedpipes.loading.workers.transport import Channel, keep_from_children
 
 _POLL_SECONDS = 0.25
 #: How long a worker gets to finish an answer that nobody wants any more.

@@ -3,10 +3,11 @@
 import os
 import pickle
 import traceback
-from collections.abc import Iterator
 from typing import Any
 
-import cloudpickle
+lazy import cloudpickle
+
+from typedpipes.loading.workers.packing import class_reference, referenced_class
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 
@@ -22,7 +23,7 @@ class RemoteError:
         cls = type(error)
         self._text = _traceback_text(error, worker)
         self._summary = f"{cls.__name__}: {error}"
-        self._class = (cls.__module__, cls.__qualname__, id(cls)), _dumped(cls)
+        self._class = class_reference(cls), _dumped(cls)
         reduces_itself = any(
             {"__reduce__", "__reduce_ex__"} & vars(base).keys() and base.__module__ != "builtins"
             for base in cls.__mro__
@@ -46,13 +47,11 @@ class RemoteError:
         return error
 
     def _from_parts(self) -> BaseException:
-        (module, name, identity), by_value = self._class
-        # A forked worker's local class is here too, although no name leads to it.
-        twins = (cls for cls in _subclasses(BaseException) if id(cls) == identity)
-        cls: Any = next(
-            (c for c in twins if (c.__module__, c.__qualname__) == (module, name)), None
-        )
-        cls = cls or pickle.loads(by_value or b"")
+        reference, by_value = self._class
+        try:
+            cls = referenced_class(*reference)
+        except LookupError:
+            cls = pickle.loads(by_value or b"")
         base, built_from = _builtin_base(cls), list(map(pickle.loads, self._built_from))
         error: BaseException = base.__new__(cls, *built_from)
         base.__init__(error, *built_from)
@@ -71,13 +70,6 @@ def _traceback_text(error: BaseException, worker: int) -> str | None:
 
 def _builtin_base(cls: type[BaseException]) -> Any:
     return next(base for base in cls.__mro__ if base.__module__ == "builtins")
-
-
-def _subclasses(cls: type) -> Iterator[type]:
-    yield cls
-    child: type
-    for child in type.__subclasses__(cls):
-        yield from _subclasses(child)
 
 
 def _dumped(value: object) -> bytes | None:

@@ -15,8 +15,9 @@ lazy import fcntl
 import torch
 
 from typedpipes.core.pipes import pickling
+from typedpipes.loading.workers.packing import Packed, pack, unpack
 from typedpipes.loading.workers.remote_errors import RemoteError
-from typedpipes.loading.workers.transport import Channel, Packed, pack, unpack
+from typedpipes.loading.workers.transport import Channel
 
 type Handler = Callable[[Any], object]
 

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
+from types import ModuleType
+from typing import Any
 
 _DEFAULT_METHOD = "fork" if sys.platform == "linux" else "spawn"
 
@@ -19,11 +21,10 @@ _DEFAULT_METHOD = "fork" if sys.platform == "linux" else "spawn"
 def start(context: BaseContext | None, target: Callable[..., None], *args: object) -> BaseProcess:
     """Start a process by the method that the user chose, here or globally, or else by ours."""
     chosen = context or _global_choice()
-    process: BaseProcess = (chosen or multiprocessing.get_context(_DEFAULT_METHOD)).Process(  # type: ignore[union-attr]
-        target=target, args=args, daemon=True
-    )
-    is_forked = (chosen.get_start_method() if chosen else _DEFAULT_METHOD) == "fork"
-    has_file = os.path.isfile(getattr(sys.modules["__main__"], "__file__", ""))
+    used: Any = chosen or multiprocessing.get_context(_DEFAULT_METHOD)
+    process: BaseProcess = used.Process(target=target, args=args, daemon=True)
+    is_forked = used.get_start_method() == "fork"
+    has_file = os.path.isfile(getattr(sys.modules["__main__"], "__file__", None) or "")
     with nullcontext() if is_forked or (chosen and has_file) else _script_hidden():
         process.start()
     return process
@@ -45,10 +46,10 @@ def _global_choice() -> BaseContext | None:
 @contextmanager
 def _script_hidden() -> Iterator[None]:
     """Make the script look like a notebook, which a spawned process does not run again."""
-    script = vars(sys.modules["__main__"])
-    origin = {name: script[name] for name in ("__file__", "__spec__") if name in script}
-    script.update(dict.fromkeys(origin))
+    script, stand_in = sys.modules["__main__"], ModuleType("__main__")
+    vars(stand_in).update(vars(script), __file__=None, __spec__=None)
+    sys.modules["__main__"] = stand_in
     try:
         yield
     finally:
-        script.update(origin)
+        sys.modules["__main__"] = script

@@ -5,10 +5,8 @@ which are used in turn, and the reader copies it out. So a worker never waits fo
 memory is set up per batch, and a batch that the user holds never changes.
 """
 
-import copyreg
 import io
 import os
-import pickle
 import socket
 import struct
 import tempfile
@@ -19,11 +17,13 @@ from multiprocessing import reduction
 from typing import Any
 from weakref import WeakSet
 
+import numpy as np
 import torch
+
+from typedpipes.loading.workers.packing import Packed
 
 _HEADER = struct.Struct("<Q?I")  # The pickle's size, whether it is in a slot, the buffer count.
 _SHORT = 1024
-_OWN_BUFFER = 16 * 1024
 
 _loader_ends: WeakSet[Channel | socket.socket] = WeakSet()
 
@@ -95,13 +95,15 @@ class Channel:
             read = slot.readinto
         _repeat(read, head := bytearray(8 * count + size), waiting)
         # Apart, so that keeping a batch's labels does not keep its images.
-        buffers = [
-            torch.empty(length, dtype=torch.uint8, device="cpu", pin_memory=self.pin_memory).numpy()
-            for length in struct.unpack_from(f"<{count}Q", head)
-        ]
+        buffers = list(map(self._allocate, struct.unpack_from(f"<{count}Q", head)))
         for buffer in buffers:
             _repeat(read, buffer, waiting)
         return memoryview(head)[8 * count :], buffers
+
+    def _allocate(self, size: int) -> object:
+        if self.pin_memory:
+            return torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
+        return np.empty(size, np.uint8)  # numpy asks for huge pages, which fill and free faster.
 
     def hang_up(self) -> None:
         """End the connection, and wake whoever waits for a message at either end."""
@@ -138,62 +140,3 @@ def _repeat(move: Callable[[Any], int | None], data: Any, waiting: Callable[[], 
         if not moved:
             raise EOFError
         rest = rest[moved:]
-
-
-#: A pickle, and the large buffers that it refers to.
-Packed = tuple[Any, list[Any]]
-
-
-def pack(value: object) -> Packed:
-    """Pickle a value, leaving the memory of large tensors and arrays where it is."""
-    buffers: list[memoryview] = []
-
-    def in_band(buffer: pickle.PickleBuffer) -> bool:
-        if (raw := buffer.raw()).nbytes < _OWN_BUFFER:
-            return True
-        buffers.append(raw)
-        return False
-
-    stream = io.BytesIO()
-    pickler = pickle.Pickler(stream, protocol=5, buffer_callback=in_band)
-    pickler.dispatch_table = {**copyreg.dispatch_table, torch.Tensor: _reduce_tensor}
-    pickler.dump(value)
-    return stream.getvalue(), buffers
-
-
-def unpack(message: Packed) -> Any:
-    """The value that `pack` was given."""
-    return pickle.loads(message[0], buffers=message[1])
-
-
-def _reduce_tensor(tensor: torch.Tensor) -> Any:
-    is_plain = tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested
-    if not is_plain or tensor.requires_grad or tensor.is_quantized or not tensor.numel():
-        return tensor.__reduce_ex__(5)  # type: ignore[no-untyped-call]
-    # In the order of its memory, so that a layout such as channels_last survives.
-    order = (
-        sorted(range(tensor.dim()), key=tensor.stride, reverse=True)
-        if not tensor.is_contiguous()
-        else None
-    )
-    dense = tensor if order is None else tensor.permute(order).contiguous()
-    memory: Any
-    try:
-        memory = dense.numpy()
-    except TypeError, RuntimeError:  # numpy lacks the dtype, or a view is yet to be resolved.
-        memory = dense.clone().view(-1).view(torch.uint8).numpy()
-    rebuilt = _tensor, (pickle.PickleBuffer(memory), str(dense.dtype)[6:], tuple(dense.shape))
-    if order is None:
-        return rebuilt
-    return _permuted, (*rebuilt[1], sorted(range(len(order)), key=order.__getitem__))
-
-
-def _permuted(buffer: Any, dtype: str, shape: tuple[int, ...], order: list[int]) -> torch.Tensor:
-    return _tensor(buffer, dtype, shape).permute(order)
-
-
-def _tensor(buffer: Any, dtype: str, shape: tuple[int, ...]) -> torch.Tensor:
-    # Pinned memory must stay a view of its own tensor, for CUDA to know when it is free again.
-    if isinstance(owner := getattr(buffer, "base", None), torch.Tensor):
-        return owner.view(getattr(torch, dtype)).view(shape)
-    return torch.frombuffer(buffer, dtype=getattr(torch, dtype)).view(shape)

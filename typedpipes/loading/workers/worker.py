@@ -17,8 +17,9 @@ from typedpipes.core.run.rng import derive_seed
 from typedpipes.core.run.settings import Shard
 from typedpipes.hints import describe
 from typedpipes.loading.jobs import Failed, Job, Order
+from typedpipes.loading.workers.packing import Packed, pack, unpack
 from typedpipes.loading.workers.remote_errors import RemoteError
-from typedpipes.loading.workers.transport import Channel, Packed, pack, unpack
+from typedpipes.loading.workers.transport import Channel
 
 
 class Signal(Enum):
