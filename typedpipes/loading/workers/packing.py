@@ -69,7 +69,8 @@ def referenced_class(identity: int, module: str, name: str) -> type:
     for cls in classes:
         if id(cls) == identity and (cls.__module__, cls.__name__) == (module, name):
             return cls
-        classes.extend(each for each in type.__subclasses__(cls) if each.__base__ is cls)
+        children: list[type] = type.__subclasses__(cls)
+        classes.extend(child for child in children if child.__base__ is cls)
     raise LookupError(
         f"A batch holds the class {name}, which was created inside a worker and so can't leave "
         "it. Define the class before the loop starts"
@@ -131,7 +132,7 @@ def _permuted(dense: torch.Tensor, order: list[int]) -> torch.Tensor:
 
 
 def _dressed(plain: torch.Tensor, cls: Any, requires_grad: bool, state: object) -> torch.Tensor:
-    tensor = torch.Tensor._make_subclass(cls, plain, requires_grad)
+    tensor: torch.Tensor = torch.Tensor._make_subclass(cls, plain, requires_grad)
     if state:
         torch._utils._set_obj_state(tensor, state)  # type: ignore[no-untyped-call]
     return tensor
