@@ -1,6 +1,7 @@
 """Collating, and moving batches from workers."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -36,14 +37,34 @@ def transport(name: str, floats: int, count: int, target: float) -> Race:
     )
     contestants = {
         OURS: lambda: DataLoader2(pipe, size, num_workers=2),
-        "DataLoader": lambda: DataLoader(pipe, size, num_workers=2),
+        "DataLoader": lambda: DataLoader(pipe, size, num_workers=2, multiprocessing_context="fork"),
     }
     return Race(
         f"2 workers, batches of {name}", count, "batch", contestants, targets={"DataLoader": target}
     )
 
 
+def starting() -> Race:
+    """The peer forks, which is its fastest way: by default it pickles the list for each worker."""
+    rows = [{"id": n, "weight": n / 7} for n in range(1_000_000)]
+    contestants = {
+        OURS: lambda: islice(DataLoader2(IterableWrapper(rows), 32, num_workers=2), 1),
+        "DataLoader": lambda: islice(
+            DataLoader(rows, 32, num_workers=2, multiprocessing_context="fork"), 1
+        ),
+    }
+    return Race(
+        "2 workers, start and stop on a million dicts",
+        1,
+        "epoch",
+        contestants,
+        outcome=lambda batches: [len(batch["id"]) for batch in batches],
+        targets={"DataLoader": 1},
+    )
+
+
 def races(_: Path) -> Iterator[Race]:
     yield collating()
-    yield transport("32 kB", 250, 3000, 3)
+    yield transport("32 kB", 250, 3000, 25)
     yield transport("10 MB", 78_000, 200, 1.5)
+    yield starting()

@@ -128,3 +128,8 @@ def test_a_worker_closes_its_handler(tmp_path):
 
     workers_for(Handler()).close()
     assert (tmp_path / "closed").exists()
+
+
+def test_an_answer_may_hold_more_buffers_than_one_system_call_takes():
+    rows = torch.arange(1100 * 4096, dtype=torch.int32).view(1100, -1)
+    assert torch.equal(torch.stack(ask(workers_for(list), rows)), rows)
