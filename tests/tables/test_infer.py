@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from typedpipes.cli.infer import infer
+from typedpipes.inferring.files import infer
 from typedpipes.iter import IterableWrapper
 
 KEYS = ["a b", "class", "", "__x", "int", "ﬁ", '"""\n', "it's\\", "\ud800", "Row", "1"]

@@ -9,7 +9,8 @@ from itertools import islice
 from rich.console import Console
 
 from typedpipes.cli.targets import WrongCall, load_target
-from typedpipes.cli.terminal import error_text, progress
+from typedpipes.cli.terminal import progress
+from typedpipes.core.inspect.layout import error_text, many
 from typedpipes.core.model.levels import runtime_validation_enabled
 from typedpipes.core.run.settings import WHOLE, Settings
 from typedpipes.core.run.starting import run_with
@@ -100,9 +101,7 @@ def _print(report: Report) -> None:
     say = Console(markup=False, highlight=False, emoji=False, soft_wrap=True).print
     for problem in report.ranked[:_CAUSES_SHOWN]:
         is_last = problem is report.stopped_by
-        say(
-            "The run stopped at:" if is_last else f"{_many(problem.count, 'record')}:", style="bold"
-        )
+        say("The run stopped at:" if is_last else f"{many(problem.count, 'record')}:", style="bold")
         say(textwrap.indent(problem.message, "  "))
         if problem.count > 1:
             say("  found at")
@@ -111,14 +110,10 @@ def _print(report: Report) -> None:
             if problem.count > _SHOWN:
                 say(f"    and {problem.count - _SHOWN:,} more; --json lists up to {_KEPT:,}")
         say()
-    delivered = f"{_many(report.elements, 'element')} came through"
+    delivered = f"{many(report.elements, 'element')} came through"
     if report.problems:
         count = sum(problem.count for problem in report.problems.values())
-        causes = _many(len(report.problems), "cause")
-        say(f"{_many(count, 'problem')} with {causes}; {delivered}.", style="bold red")
+        causes = many(len(report.problems), "cause")
+        say(f"{many(count, 'problem')} with {causes}; {delivered}.", style="bold red")
     else:
         say(f"No problems; {delivered}.", style="bold green")
-
-
-def _many(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"

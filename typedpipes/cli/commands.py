@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from typedpipes.cli.check import check
-from typedpipes.cli.infer import infer
+from typedpipes.cli.observe import infer, observe
 from typedpipes.cli.stubs import write_stubs
 from typedpipes.cli.targets import WrongCall, load_target
-from typedpipes.cli.terminal import error_text, progress
+from typedpipes.cli.terminal import progress
+from typedpipes.core.inspect.layout import error_text
+from typedpipes.core.inspect.observing import DEFAULT_LIMIT
 from typedpipes.core.inspect.profiling import profile
 
 
@@ -31,19 +33,28 @@ def _parser() -> argparse.ArgumentParser:
         return commands.add_parser(name, help=purpose, description=purpose)
 
     checking = command("check", "make a debug run, and list the bad records by cause")
+    observing = command("observe", "show each stage's real shapes, dtypes and ranges")
     profiling = command("profile", "time each stage, and name the bottleneck")
-    inferring = command("infer", "print a TypedDict for the records in some files")
+    inferring = command("infer", "print a type for a pipe's elements, or for the records in files")
     stubbing = command("stubs", "write the stubs that give your ops' methods their types")
-    for each in (checking, profiling):
+    for each in (checking, observing, profiling):
         each.add_argument(
             "target",
             metavar="TARGET",
-            help="module:name or file.py:name, of a pipe or of a function that returns one",
+            help="module:name or file.py:name, of a pipe, a loader or a function that returns one",
         )
-    inferring.add_argument("files", nargs="+", metavar="FILE", help="tar, JSON Lines, CSV, Parquet")
-    for each in (checking, profiling, inferring):
-        each.add_argument("--limit", type=_positive, metavar="N", help="stop after N elements")
-    checking.add_argument("--json", action="store_true", help="print the report as JSON")
+    inferring.add_argument(
+        "sources",
+        nargs="+",
+        metavar="SOURCE",
+        help="module:name or file.py:name; or files of tar, JSON Lines, CSV or Parquet",
+    )
+    defaults = {observing: DEFAULT_LIMIT, inferring: f"{DEFAULT_LIMIT} of a pipe, all of files"}
+    for each in (checking, observing, profiling, inferring):
+        purpose = f"stop after N elements (default: {defaults.get(each, 'all')})"
+        each.add_argument("--limit", type=_positive, metavar="N", help=purpose)
+    for each in (checking, observing):
+        each.add_argument("--json", action="store_true", help="print the report as JSON")
     stubbing.add_argument("modules", nargs="+", metavar="MODULE", help="a module with ops")
     stubbing.add_argument("--check", action="store_true", help="write nothing; fail if stale")
     stubbing.add_argument("--dir", type=Path, default=Path("stubs"), help="default: stubs")
@@ -72,12 +83,10 @@ def _run(args: argparse.Namespace) -> int:
         return check(args.target, args.limit, as_json=args.json)
     if args.command == "stubs":
         return write_stubs(args.modules, args.dir, args.check)
+    if args.command == "observe":
+        return observe(args.target, args.limit, as_json=args.json)
     if args.command == "infer":
-        try:
-            print(infer(args.files, args.limit), end="")
-        except FileNotFoundError as error:
-            raise WrongCall(str(error)) from None
-        return 0
+        return infer(args.sources, args.limit)
     pipe = load_target(args.target)
     with progress("profiling", pipe, args.limit) as step:
         result = profile(pipe, args.limit, step)

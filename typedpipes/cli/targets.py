@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 from contextlib import redirect_stdout
 from operator import attrgetter
@@ -11,14 +12,24 @@ from types import ModuleType
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.hints import describe, written_signature
 from typedpipes.iter.indexing import MapToIterConverter
+from typedpipes.loading import DataLoader2
 
 
 class WrongCall(Exception):
     """The command line is at fault, and not the data."""
 
 
+def is_target(text: str) -> bool:
+    """Whether an argument names a pipe, and not a file or a URL."""
+    looks_so = re.fullmatch(r"(.+\.py|[\w.]+):[^\W\d][\w.]*", text)
+    return bool(looks_so) and not Path(text).exists()
+
+
 def load_target(target: str) -> IterDataPipe[object]:
-    """The pipe that `module:name` or `file.py:name` names, or that the named function returns."""
+    """The pipe that `module:name` or `file.py:name` names, or that the named function returns.
+
+    A loader stands for the pipe that ends with its batching and collating.
+    """
     place, _, name = target.rpartition(":")
     if not place or not name:
         raise WrongCall(f"TARGET must be module:name or file.py:name but got {target!r}")
@@ -37,12 +48,14 @@ def load_target(target: str) -> IterDataPipe[object]:
                 raise WrongCall(f"{target} must take no arguments: {error}") from None
             found = found()
     if not _is_pipe(found):
-        raise WrongCall(f"{target} must be a pipe, or return one, but gave {describe(found)}")
+        raise WrongCall(f"{target} must be a pipe or a DataLoader2 but gave {describe(found)}")
+    if isinstance(found, DataLoader2):
+        found = found.as_pipe()
     return MapToIterConverter(found) if isinstance(found, MapDataPipe) else found
 
 
 def _is_pipe(value: object) -> bool:
-    return isinstance(value, IterDataPipe | MapDataPipe)
+    return isinstance(value, IterDataPipe | MapDataPipe | DataLoader2)
 
 
 def _imported(place: str) -> ModuleType:

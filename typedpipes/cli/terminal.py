@@ -1,4 +1,4 @@
-"""What the commands show besides their results: progress, and errors."""
+"""What the commands show besides their results."""
 
 import sys
 from collections.abc import Callable, Iterator, Sized
@@ -7,8 +7,6 @@ from time import monotonic
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
-
-from typedpipes.core.inspect.explaining import printable_lines
 
 _REFRESH_SECONDS = 0.1
 
@@ -38,9 +36,3 @@ def progress(doing: str, pipe: Sized, limit: int | None) -> Iterator[Callable[[]
     with bar if sys.stderr.isatty() else nullcontext(), redirect_stdout(sys.stderr):
         task = bar.add_task(doing, total=total)
         yield step
-
-
-def error_text(error: BaseException, *, named: bool = True) -> str:
-    """An error with its notes, safe for a terminal."""
-    text = f"{type(error).__name__}: " * named + str(error)
-    return printable_lines("\n".join([text, *getattr(error, "__notes__", ())]).split("\n"))

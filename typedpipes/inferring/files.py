@@ -7,9 +7,10 @@ from functools import partial
 from itertools import chain, islice
 from typing import IO, Any, NamedTuple
 
-from typedpipes.cli.infer_csv import Columns
-from typedpipes.cli.infer_seen import Seen
-from typedpipes.cli.infer_source import source_of
+from typedpipes.core.inspect.layout import many
+from typedpipes.core.inspect.observing.inference import Inference
+from typedpipes.core.inspect.observing.source import source_of
+from typedpipes.core.inspect.observing.summaries import Summary
 from typedpipes.core.model.arguments import none_or_at_least
 from typedpipes.formats.archives.samples import KEY
 from typedpipes.formats.decoding.handlers import audiohandler, basichandlers
@@ -20,6 +21,7 @@ from typedpipes.formats.io.compression import decompressed
 from typedpipes.formats.io.locations import extension_of
 from typedpipes.formats.io.storage import open_file
 from typedpipes.hints.display.redaction import redact
+from typedpipes.inferring.csv_columns import Columns
 from typedpipes.iter.archives import TarArchiveLoader
 from typedpipes.iter.decoding import WebDataset
 from typedpipes.iter.lines import JsonLinesParser
@@ -67,7 +69,7 @@ def infer(paths: Sequence[str], limit: int | None = None) -> str:
         _CSV: lambda path: columns.read(path, partial(_open, path)),
         _PARQUET: lambda path: iter(ParquetParser([(path, _open(path))])),
     }
-    seen = Seen(max_keys=file_format.max_keys)
+    seen = Summary(max_keys=file_format.max_keys)
     for record in islice(chain.from_iterable(map(readers[file_format], paths)), limit):
         seen.add(record)
     if not seen.count:
@@ -77,9 +79,10 @@ def infer(paths: Sequence[str], limit: int | None = None) -> str:
             cells.scalars = cells.scalars - {str} | {columns.type_of(name)}
 
     name = file_format.type_name
-    amount = f"{seen.count} record{'s' * (seen.count != 1)}{', the limit' * (seen.count == limit)}"
+    amount = many(seen.count, "record") + ", the limit" * (seen.count == limit)
     comment = f"# Inferred from {amount}. Use it as .{file_format.op}(into={name})"
-    return f"{comment}\n{source_of(seen, name)}"
+    inference = Inference()
+    return f"{comment}\n{source_of(inference.hint(seen, name), name, inference.classes)}"
 
 
 def _common_format(paths: Sequence[str]) -> _Format:
