@@ -4,9 +4,9 @@ import inspect
 import re
 import textwrap
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Unpack, get_args, get_origin
 
-from typedpipes.hints import written_signature
+from typedpipes.hints import fields_of, written_signature
 
 WIDTH = 96
 
@@ -42,7 +42,18 @@ def parameters_of(function: Callable[..., object]) -> list[inspect.Parameter]:
         parameters = written_signature(function).parameters.values()
     except ValueError:  # A class with a built-in constructor.
         return []
-    return [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+    return [part for each in parameters if each.name != "self" for part in _spelled_out(each)]
+
+
+def _spelled_out(parameter: inspect.Parameter) -> list[inspect.Parameter]:
+    """The keywords that `**options: Unpack[Options]` stands for, or else the parameter."""
+    hint = parameter.annotation
+    if parameter.kind is not parameter.VAR_KEYWORD or get_origin(hint) is not Unpack:
+        return [parameter.replace(annotation=parameter.empty)]
+    return [
+        inspect.Parameter(name, parameter.KEYWORD_ONLY, default=_Shown("..."))
+        for name in fields_of(get_args(hint)[0]) or ()
+    ]
 
 
 class _Shown(str):
@@ -75,6 +86,8 @@ def _row(parameter: inspect.Parameter, meaning: str) -> str:
     name, default = parameter.name, f"`{_default(parameter)}`"
     if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
         name, default = str(parameter), ""
+    elif default == "`...`":
+        default = "optional"
     elif parameter.default is parameter.empty:
         default = "required"
     cells = (f"`{name}`", default, meaning)

@@ -10,15 +10,19 @@ from op_reference import public_ops, reference_text
 
 from typedpipes.cli.stubs import sync
 from typedpipes.core.pipes.registry import registered
-from typedpipes.stubgen.text import stub_text
+from typedpipes.iter import FileLister, FileOpener, FSSpecFileLister, IterableWrapper
+from typedpipes.map import SequenceWrapper
+from typedpipes.stubgen.text import constructors_text, stub_text
 
 ROOT = Path(__file__).resolve().parents[1]
 COMMAND = "python tools/generate.py"
+#: The classes that a chain starts with.
+SOURCES = [IterableWrapper, FileLister, FSSpecFileLister, FileOpener]
 
 
 def list_undocumented() -> None:
     """Print each public name that has parameters which its docstring does not explain."""
-    documented = [(op.title, op.cls, op.options) for op in public_ops()]
+    documented = [(op.title, op.definition, op.options) for op in public_ops()]
     for module in MODULES:
         documented += [(*entry, entry.parameters) for entry in public_entries(module)]
     for name, value, parameters in documented:
@@ -38,6 +42,8 @@ def main() -> int:
         return 0
     files = {
         "typedpipes/core/pipes/methods.pyi": stub_text(registered, COMMAND),
+        "typedpipes/iter/_for_mypy.pyi": constructors_text(SOURCES, COMMAND),
+        "typedpipes/map/_for_mypy.pyi": constructors_text([SequenceWrapper], COMMAND),
         "docs/ops.md": reference_text(COMMAND),
         "docs/api.md": api_text(COMMAND),
     }

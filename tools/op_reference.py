@@ -2,7 +2,7 @@
 
 import ast
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from docstrings import WIDTH, body, call_text, parameters_of, parse
@@ -26,7 +26,12 @@ TASKS = {
     "Start a pipe": ["core.pipes.wrapper"],
     "Find and open files": ["iter.files", "iter.http", "iter.archives", "iter.earlier_names"],
     "Parse and decode": ["iter.lines", "iter.tables", "iter.decoding"],
-    "Transform and check": ["iter.mapping", "core.pipes.validators", "iter.selecting"],
+    "Transform and check": [
+        "iter.mapping",
+        "iter.declaring",
+        "core.pipes.validators",
+        "iter.selecting",
+    ],
     "Shuffle, repeat and count": ["iter.shuffling", "iter.sequencing"],
     "Batch and group": [
         "iter.batching",
@@ -36,16 +41,16 @@ TASKS = {
         "iter.grouping",
     ],
     "Combine pipes": ["iter.combining", "iter.joining"],
-    "Divide a pipe": ["iter.splitting", "iter.branching"],
+    "Divide a pipe": ["iter.splitting", "iter.key_splitting", "iter.branching"],
     "Work ahead and cache": ["iter.concurrency", "iter.caching"],
-    "Write files": ["iter.writing"],
+    "Write files": ["writing", "iter.writing"],
     "Fetch by index": ["map.sources", "map.transforming", "map.combining", "iter.indexing"],
 }
 
 INTRODUCTION = """\
 # Op reference
 
-Each op is a class in `typedpipes.iter` or `typedpipes.map`, and most are also a method:
+An op is a class in `typedpipes.iter` or `typedpipes.map`, and most are also a method:
 `pipe.batch(2)` is `Batcher(pipe, 2)`. An entry gives the class with all its parameters, and then
 the static types of its main uses, with the optional arguments left out. `Iter[T]` is short
 for `IterDataPipe[T]` and `Map[T]` for `MapDataPipe[T]`. `Columns` is a key or an index, or a list
@@ -57,51 +62,49 @@ _SHORT = {"IterDataPipe": "Iter", "MapDataPipe": "Map", "Columns": "Columns", "N
 
 
 class Op(NamedTuple):
-    """An op class, with its public names and its methods."""
+    """An op's class or function, with its public names and its methods."""
 
-    cls: type
+    definition: Callable[..., object]
     names: list[str]
     methods: list[Method]
 
     @property
     def title(self) -> str:
         if not self.methods:
-            return self.cls.__name__
+            return self.definition.__name__
         owner, name = self.methods[0]
         return f"MapDataPipe.{name}" if owner is MapDataPipe else name
 
     @property
     def parameters(self) -> list[inspect.Parameter]:
-        return [each for each in parameters_of(constructor_of(self.cls)[1]) if each.name != "cls"]
+        op = self.definition
+        found = parameters_of(constructor_of(op)[1] if isinstance(op, type) else op)
+        return [each for each in found if each.name != "cls"]
 
     @property
     def options(self) -> list[inspect.Parameter]:
         """The parameters but for the source pipe, which a method gets as `self`."""
         first, *rest = self.parameters
-        is_source = self.methods and first.name not in parse(self.cls).meanings
+        is_source = self.methods and first.name not in parse(self.definition).meanings
         return rest if is_source else [first, *rest]
 
 
 def public_ops() -> list[Op]:
-    """Every op that `typedpipes.iter` and `typedpipes.map` export, in the order of the source."""
-    names: dict[type, list[str]] = {}
+    """Every method, and every op class that is exported, in the order of the source."""
+    names: dict[Callable[..., object], list[str]] = {op: [] for op in registered.values()}
     for package in (typedpipes.iter, typedpipes.map):
         for name, value in vars(package).items():
             if isinstance(value, type) and _is_op(value):
                 names.setdefault(value, []).append(f"{package.__name__}.{name}")
     return [
-        Op(cls, names[cls], [method for method, op in registered.items() if op is cls])
-        for cls in sorted(names, key=lambda cls: (cls.__module__, _line_of(cls)))
+        Op(op, names[op], [method for method, each in registered.items() if each is op])
+        for op in sorted(names, key=lambda op: (op.__module__, definitions_of(op)[0][-1].lineno))
     ]
 
 
 def _is_op(cls: type) -> bool:
     is_pipe = issubclass(cls, IterDataPipe | MapDataPipe) and not inspect.isabstract(cls)
     return is_pipe or cls in registered.values()
-
-
-def _line_of(cls: type) -> int:
-    return definitions_of(cls)[0][-1].lineno
 
 
 def reference_text(command: str) -> str:
@@ -120,8 +123,8 @@ def reference_text(command: str) -> str:
 def _by_task(ops: list[Op]) -> dict[str, list[Op]]:
     by_module: dict[str, list[Op]] = {}
     for op in ops:
-        is_map_style = op.cls is typedpipes.map.MapValidator
-        module = "map.transforming" if is_map_style else op.cls.__module__.partition(".")[2]
+        is_map_style = op.title in ("MapDataPipe.validate", "MapDataPipe.into")
+        module = "map.transforming" if is_map_style else op.definition.__module__.partition(".")[2]
         by_module.setdefault(module, []).append(op)
     by_task = {
         task: [op for module in modules for op in by_module.pop(module, [])]
@@ -134,14 +137,16 @@ def _by_task(ops: list[Op]) -> dict[str, list[Op]]:
 
 
 def _entry(op: Op) -> Iterator[str]:
-    docstring = parse(op.cls)
+    docstring, own_name = parse(op.definition), op.definition.__name__
     yield f"### {op.title}"
-    aliases = [name for path in op.names if (name := path.rpartition(".")[2]) != op.cls.__name__]
+    aliases = [name for path in op.names if (name := path.rpartition(".")[2]) != own_name]
     aliases += [f".{method.name}()" for method in op.methods[1:]]
     yield docstring.summary + (f" Also called `{'` and `'.join(aliases)}`." if aliases else "")
-    name = f"{op.names[0].split('.')[1]}.{op.cls.__name__}"
-    lines = [call_text(name, op.parameters), "", *_calls(op)]
-    yield "```text\n{}\n```".format("\n".join(lines))
+    if op.names:
+        call = call_text(f"{op.names[0].split('.')[1]}.{own_name}", op.parameters)
+    else:
+        call = call_text(f"pipe.{op.methods[0].name}", op.options)
+    yield "```text\n{}\n```".format("\n".join([call, "", *_calls(op)]))
     yield from body(docstring, op.options)
 
 
@@ -158,11 +163,11 @@ def _calls(op: Op) -> Iterator[str]:
 
 def _overloads(op: Op) -> Iterator[tuple[str, Sequence[Parameter], ast.expr]]:
     if not op.methods:
-        for call in signatures_of(op.cls):
-            yield op.cls.__name__, call.parameters, call.returns
+        for call in signatures_of(op.definition):
+            yield op.definition.__name__, call.parameters, call.returns
         return
     owner, name = op.methods[0]
-    for call in method_signatures(op.cls, owner):
+    for call in method_signatures(op.definition, owner):
         self, *rest = call.parameters
         yield f"{_text(self.hint)}.{name}", rest, call.returns
 

@@ -55,8 +55,9 @@ def test_it_gives_what_default_collate_gives(make, count):
     assert repr(collated(samples)) == repr(default_collate(samples))
 
 
-def test_python_numbers_widen_without_loss():
-    assert collated([1, 0.1]).tolist() == [1, 0.1]
+def test_python_numbers_widen_as_in_torch():
+    for samples in ([1, 2.5], [2.5, 1], [True, 2], [True, 0.5]):
+        assert repr(collated(samples)) == repr(default_collate(samples))
     assert collated([True, 2, np.int64(3)]).tolist() == [1, 2, 3]
 
 

@@ -1,37 +1,91 @@
 """Ops that call a function to make new elements."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Concatenate, Literal, overload
+from typing import Any, Concatenate, Literal, Protocol, overload
 
 import numpy as np
 
 from typedpipes.core.model.arguments import OnError, at_least, error_policy, function
+from typedpipes.core.model.construction import show
 from typedpipes.core.model.node import WHOLE_ELEMENT, Need
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.validators import checked_elements
 from typedpipes.core.pipes.wrapper import as_pipe
-from typedpipes.core.run.passes import running
-from typedpipes.core.typecheck.element_types import item_type
-from typedpipes.hints import Hint, signature_of, substitute
-from typedpipes.iter._columns import Call, Columns
+from typedpipes.core.run.passes import Pass, running
+from typedpipes.core.typecheck.edges import column_type, positional_types
+from typedpipes.core.typecheck.element_types import item_type, needs_of
+from typedpipes.hints import Hint, format_hint, overlaps, signature_of, subscript, substitute
+from typedpipes.iter._columns import Call, Columns, result_type, validating
 from typedpipes.iter.batching import chunks
 
-__all__ = ["BatchMapper", "FlatMapper", "Mapper", "RandomMapper"]
+__all__ = ["BatchMapper", "FlatMapper", "Mapper", "RandomMapper", "StarMapper"]
+
+
+class Module[T, U](Protocol):
+    """An `nn.Module`, whose types are on `forward` and not on `__call__`."""
+
+    def forward(self, x: T, /) -> U: ...
+    def __call__(self, x: Any, /) -> Any: ...
+
+
+class _Mapping[Out](IterDataPipe[Out], kind="flat_map"):
+    """An op whose elements come from a function, and whose type `into` may declare."""
+
+    _call: Call
+
+    def _result_type(self) -> Hint:
+        """The type of its elements, as far as the function's annotations tell."""
+        raise NotImplementedError
+
+    def _element_type(self) -> Hint:
+        return self._result_type() if self._call.into is None else self._call.into
+
+    def _conflict(self) -> str | None:
+        into = self._call.into
+        return None if into is None else _disagreement(self._result_type(), into)
+
+    def _validated(self, outputs: Iterator[Out]) -> Iterator[Out]:
+        into = self._call.into
+        return outputs if into is None else checked_elements(self, into, outputs)
+
+
+def _disagreement(result: Hint, declared: Hint) -> str | None:
+    if overlaps(result, declared):
+        return None
+    return (
+        f"The function gives {format_hint(result)} where `into` declares {format_hint(declared)}; "
+        "fix the function or the declared type"
+    )
 
 
 @functional_datapipe("map")
-class Mapper[Out](IterDataPipe[Out], kind="map"):
-    """Call a function on each element, or on the columns `input_col` of it.
+class Mapper[Out](_Mapping[Out], kind="map"):
+    """Call a function on each element, or on some of its columns.
 
     >>> list(IterableWrapper([1, 2]).map(str))
     ['1', '2']
     >>> list(IterableWrapper([("a", 1)]).map(str.upper, input_col=0))
     [('A', 1)]
 
-    With `input_col`, the result replaces those columns in a copy of the element, or goes to
-    `output_col`, where -1 appends. `fn_args` and `fn_kwargs` follow the element in each call.
+    With `input_col`, the result goes into a copy of the element, which may be any record, tuple or
+    list. The input is never edited. To declare the type of the result, write `into(Out).map(...)`.
+
+    Args:
+        fn: A function or an `nn.Module`.
+        input_col: The key, field name or index whose value `fn` gets, or a list of several. The
+            result replaces the first, and the others are removed.
+        output_col: The column that gets the result instead, so that the inputs stay. For a tuple
+            or a list, -1 appends it.
+        fn_args: Further positional arguments for each call.
+        fn_kwargs: Keyword arguments for each call.
+        on_error: When a call fails: "raise", "skip", or call a function with the error.
     """
 
+    @overload
+    def __init__[U, T](
+        self: Mapper[U], datapipe: Iterable[T], fn: Module[T, U], *, on_error: OnError = "raise"
+    ) -> None: ...
     @overload
     def __init__[U, T](
         self: Mapper[U],
@@ -106,8 +160,16 @@ class Mapper[Out](IterDataPipe[Out], kind="map"):
         self.input_col, self.output_col = input_col, self._call.output_col
         self.on_error = error_policy(on_error)
 
-    def _element_type(self) -> Hint:
+    def _result_type(self) -> Hint:
         return self._call.edited_type(self.datapipe, self.fn)
+
+    def _conflict(self) -> str | None:
+        call = self._call
+        if call.whole:
+            return super()._conflict()
+        declared = Any if call.into is None else column_type(call.into, call.target)
+        result = call.result_type(self.datapipe, self.fn)
+        return call.conflict(self.datapipe) or _disagreement(result, declared)
 
     def _needs(self) -> list[Need]:
         return self._call.needs(self.datapipe, self.fn)
@@ -124,8 +186,79 @@ class Mapper[Out](IterDataPipe[Out], kind="map"):
         return self._length_unless_skipping(self.datapipe, self.on_error)
 
 
+@functional_datapipe("starmap")
+class StarMapper[Out](_Mapping[Out], kind="map"):
+    """Call a function on each tuple, with its items as the arguments.
+
+    >>> list(IterableWrapper([("ab", 2), ("c", 3)]).starmap(lambda text, n: text * n))
+    ['abab', 'ccc']
+
+    Lists are unpacked too, but a type checker does not know their length.
+
+    Args:
+        fn: A function with a parameter for each item.
+        on_error: When a call fails: "raise", "skip", or call a function with the error.
+    """
+
+    @overload
+    def __init__[*Ts, U](
+        self: StarMapper[U],
+        datapipe: Iterable[tuple[*Ts]],
+        fn: Callable[[*Ts], U],
+        *,
+        on_error: OnError = "raise",
+    ) -> None: ...
+    @overload
+    def __init__[U](
+        self: StarMapper[U],
+        datapipe: Iterable[list[Any]],
+        fn: Callable[..., U],
+        *,
+        on_error: OnError = "raise",
+    ) -> None: ...
+    def __init__(
+        self, datapipe: Iterable[Any], fn: Callable[..., Any], *, on_error: OnError = "raise"
+    ) -> None:
+        self.datapipe = as_pipe(datapipe)
+        self._call = Call()
+        self.fn = function("fn", fn)
+        self.on_error = error_policy(on_error)
+
+    def _arguments(self) -> Sequence[Hint]:
+        element = self.datapipe.element_type
+        items = positional_types(element)
+        return [item_type(element)] * signature_of(self.fn).required if items is None else items
+
+    def _result_type(self) -> Hint:
+        return result_type(self.fn, list(self._arguments()))
+
+    def _needs(self) -> list[Need]:
+        columns = [(self.datapipe, index) for index in range(len(self._arguments()))]
+        return [Need(self.datapipe, Iterable[Any]), *needs_of(self.fn, *columns)]
+
+    def _conflict(self) -> str | None:
+        count, signature = len(self._arguments()), signature_of(self.fn)
+        if signature.required <= count == len(signature.taking(count)):
+            return super()._conflict()
+        return (
+            f"`starmap` passes the {count} items of {format_hint(self.datapipe.element_type)}, but "
+            f"{show(self.fn)} takes {len(signature.parameters)}; give it a parameter for each"
+        )
+
+    def __iter__(self) -> Iterator[Out]:
+        fn, run = validating(self.fn, self._call.into), running(self)
+        for element in self.datapipe:
+            try:
+                yield fn(*element)
+            except Exception as error:
+                run.fail(error, element)
+
+    def __len__(self) -> int:
+        return self._length_unless_skipping(self.datapipe, self.on_error)
+
+
 @functional_datapipe("random_map")
-class RandomMapper[U](IterDataPipe[U], kind="map", random=True):
+class RandomMapper[U](_Mapping[U], kind="map", random=True):
     """Call `fn(element, rng)` with a numpy generator that is seeded for this element and epoch.
 
     >>> noisy = IterableWrapper([10, 20]).random_map(lambda n, rng: n + rng.random(), seed=0)
@@ -134,6 +267,11 @@ class RandomMapper[U](IterDataPipe[U], kind="map", random=True):
 
     The draws depend on the seed, the epoch, the shard and the position, so they are the same
     after a resume. The generator is reused: draw from it during the call, and don't keep it.
+
+    Args:
+        fn: A function of an element and a `numpy.random.Generator`.
+        seed: Fixes the draws. By default they follow the loader's seed, or torch's generator.
+        on_error: When a call fails: "raise", "skip", or call a function with the error.
     """
 
     def __init__[T](
@@ -146,11 +284,15 @@ class RandomMapper[U](IterDataPipe[U], kind="map", random=True):
     ) -> None:
         self.datapipe = as_pipe(datapipe)
         self.fn = function("fn", fn)
+        self._call = Call()
         self.seed = seed
         self.on_error = error_policy(on_error)
 
+    def _result_type(self) -> Hint:
+        return result_type(self.fn, [self.datapipe.element_type, np.random.Generator])
+
     def __iter__(self) -> Iterator[U]:
-        fn, run = self.fn, running(self)
+        fn, run = validating(self.fn, self._call.into), running(self)
         # Philox jumps to any position for a fifth of the cost of making a generator.
         bits = np.random.Philox(run.seed(self.seed))
         rng, start = np.random.Generator(bits), bits.state
@@ -167,7 +309,7 @@ class RandomMapper[U](IterDataPipe[U], kind="map", random=True):
 
 
 @functional_datapipe("flatmap")
-class FlatMapper[Out](IterDataPipe[Out], kind="flat_map"):
+class FlatMapper[Out](_Mapping[Out], kind="flat_map"):
     """Call a function on each element, and yield the items of each result.
 
     >>> list(IterableWrapper(["a b", "c"]).flatmap(str.split))
@@ -176,6 +318,11 @@ class FlatMapper[Out](IterDataPipe[Out], kind="flat_map"):
     With no function, the elements themselves are flattened. A pipe that the function builds runs
     whole in the worker that built it. If a result fails half-way and `on_error` goes on, the
     items that it gave before that stay.
+
+    Args:
+        fn: A function that returns an iterable.
+        input_col: The key, field name or index whose value `fn` gets, or a list of several.
+        on_error: When a call fails: "raise", "skip", or call a function with the error.
     """
 
     @overload
@@ -222,14 +369,17 @@ class FlatMapper[Out](IterDataPipe[Out], kind="flat_map"):
         self.fn = self._call.checked("fn", default if fn is None else fn)
         self.on_error = error_policy(on_error)
 
-    def _element_type(self) -> Hint:
+    def _result_type(self) -> Hint:
         return item_type(self._call.result_type(self.datapipe, self.fn))
 
     def _needs(self) -> list[Need]:
         return self._call.needs(self.datapipe, self.fn)
 
     def __iter__(self) -> Iterator[Out]:
-        fn, run = self._call.reader(self.fn), running(self)
+        return self._validated(self._items(running(self)))
+
+    def _items(self, run: Pass) -> Iterator[Out]:
+        fn = self._call.reader(self.fn)
         for element in self.datapipe:
             try:
                 yield from fn(element)
@@ -246,13 +396,20 @@ def _all_of(*columns: Any) -> tuple[Any, ...]:
 
 
 @functional_datapipe("map_batches")
-class BatchMapper[U](IterDataPipe[U], kind="flat_map"):
+class BatchMapper[U](_Mapping[U], kind="flat_map"):
     """Call a function on lists of `batch_size` elements, and yield the items of each result.
 
     >>> list(IterableWrapper(range(5)).map_batches(lambda ns: [n * 2 for n in ns], 2))
     [0, 2, 4, 6, 8]
 
-    With `input_col`, the lists hold just that column, or a list of those columns, of each element.
+    The function may return any number of items. The last list may be shorter than the others.
+
+    Args:
+        fn: A function from a list of elements to an iterable.
+        batch_size: The number of elements in a list.
+        input_col: The column that the lists hold in place of whole elements. With several, each
+            item is a list of their values.
+        on_error: When a call fails: "raise", "skip", or call a function with the error.
     """
 
     @overload
@@ -288,7 +445,16 @@ class BatchMapper[U](IterDataPipe[U], kind="flat_map"):
         self.batch_size = at_least("batch_size", batch_size, 1)
         self.declare(holds=self.batch_size)
         self.input_col = input_col
+        self._call = Call(input_col)
         self.on_error = error_policy(on_error)
+
+    def _result_type(self) -> Hint:
+        item = self._call.result_type(self.datapipe, self._picker)
+        return item_type(result_type(self.fn, [subscript(list, [item])]))
+
+    @property
+    def _picker(self) -> Callable[..., Any]:
+        return _listed if isinstance(self.input_col, list | tuple) else _itself
 
     def _needs(self) -> list[Need]:
         wanted = item_type(next(iter(signature_of(self.fn).parameters), Any))
@@ -297,8 +463,10 @@ class BatchMapper[U](IterDataPipe[U], kind="flat_map"):
         return [] if is_list else [Need(self.datapipe, substitute(wanted, {}), column)]
 
     def __iter__(self) -> Iterator[U]:
-        run, column = running(self), self.input_col
-        pick = Call(column).reader(_listed if isinstance(column, list | tuple) else _itself)
+        return self._validated(self._items(running(self)))
+
+    def _items(self, run: Pass) -> Iterator[U]:
+        column, pick = self.input_col, self._call.reader(self._picker)
         for batch in chunks(self.datapipe, self.batch_size, list):
             try:
                 yield from self.fn(batch if column is None else list(map(pick, batch)))

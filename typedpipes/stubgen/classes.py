@@ -55,7 +55,11 @@ def inherited_bindings(cls: type) -> Bindings:
 
 
 def _applied(cls: type, arguments: Sequence[ast.expr]) -> Bindings:
-    own = dict(zip(source_of(cls).parameters, arguments, strict=False))
+    parameters = source_of(cls).parameters
+    own = dict(zip(parameters, arguments, strict=False))
+    for parameter in parameters[len(arguments) :] if arguments else ():
+        if parameter.default:
+            own[parameter] = substituted(parameter.default, own)
     above = {} if cls in _KINDS else inherited_bindings(cls)
     return own | {variable: substituted(hint, own) for variable, hint in above.items()}
 

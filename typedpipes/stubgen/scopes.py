@@ -198,7 +198,8 @@ class Scope:
             return substituted(hint, dict.fromkeys(variables_in([hint]), ANY))
 
         given = {option: closed(hint) for option, hint in options.items() if hint}
-        return Variable(owner, name, kind, tuple(map(closed, constraints)), given)
+        default = options["default"] and scope.hint(options["default"])
+        return Variable(owner, name, kind, tuple(map(closed, constraints)), given, default)
 
 
 def _imported(symbol: Symbol) -> ast.expr:

@@ -31,6 +31,8 @@ class Variable(ast.expr):
     constraints: tuple[ast.expr, ...] = field(compare=False)
     #: Its `bound` and `default`. Variance has no meaning in a method.
     options: Mapping[str, ast.expr] = field(compare=False)
+    #: Its default as written, which may name the variables before it.
+    default: ast.expr | None = field(default=None, compare=False)
 
     def can_be_union(self) -> bool:
         """Whether a union of its solutions is a solution too."""

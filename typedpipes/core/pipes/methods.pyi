@@ -14,14 +14,17 @@ from typedpipes.core.model.chunk import DataChunk
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.formats.archives.samples import KeyRule
 from typedpipes.formats.decoding.handlers import Handler
+from typedpipes.iter._batch_types import Numeric
 from typedpipes.iter._columns import Columns
-from typedpipes.iter.collating import Numeric
+from typedpipes.iter._declared_batches import Pad
+from typedpipes.iter.declaring import IndexedInto, Into
 from typedpipes.iter.files import BinaryMode, Location, TextMode
 from typedpipes.iter.key_splitting import Key
 from typedpipes.iter.lines import LineOptions, TextOptions
+from typedpipes.iter.mapping import Module
 from typedpipes.iter.selecting import Verdict
 from typedpipes.iter.tables import CsvDictOptions, CsvOptions
-from typing import Any, Concatenate, IO, Literal, TypeForm, TypeGuard, TypeIs, TypeVar, Unpack, overload
+from typing import Any, Concatenate, IO, Literal, Never, TypeForm, TypeGuard, TypeIs, TypeVar, TypeVarTuple, Unpack, overload
 
 A = TypeVar("A")
 AnyStr = TypeVar("AnyStr", bytes, str)
@@ -35,9 +38,11 @@ K = TypeVar("K")
 K_2 = TypeVar("K_2", bound=Hashable)
 Line = TypeVar("Line")
 Other = TypeVar("Other")
+Out = TypeVar("Out")
 R = TypeVar("R")
 T = TypeVar("T")
 T_2 = TypeVar("T_2")
+Ts = TypeVarTuple("Ts")
 U = TypeVar("U")
 V = TypeVar("V")
 
@@ -94,19 +99,49 @@ class IterMethods:
         """
 
     @overload
-    def collate(self: IterDataPipe[Sequence[object]], *, into: TypeForm[U]) -> IterDataPipe[U]:
-        """Turn each batch of samples into tensors, as torch's `default_collate` does.
+    def collate(
+        self: IterDataPipe[Sequence[object]],
+        *,
+        into: TypeForm[U],
+        pad: Pad | None = None,
+    ) -> IterDataPipe[U]:
+        """Turn each list of samples into one batch of tensors.
 
         >>> list(IterableWrapper([{"n": 1}, {"n": 2}]).batch(2).collate())
         [{'n': tensor([1, 2])}]
+        >>> from torch import Tensor
+        >>> list(IterableWrapper([[4, 9], [2]]).batch(2).collate(into=Tensor, pad=0))
+        [tensor([[4, 9],
+                [2, 0]])]
 
-        Samples that differ in dtype, shape or keys are an error that names the field and the sample.
-        `into` takes a TypedDict, NamedTuple or dataclass: its fields are collated to their declared
-        types (a `list[...]` field is left as a list), and the batch is validated. `collate_fn`, or
-        `conversion`, replaces all this with a function of your own.
+        By default the result is that of torch's `default_collate`. Samples that differ in dtype, shape
+        or keys are an error that names the field and the sample.
+
+        With `into`, the declared type builds the batch, which is then validated. A tensor field stacks
+        lists as rows, in the declared dtype. A `list` field stays a list. Undeclared fields are left
+        out. The tensors and arrays in the samples are never cast.
+
+        Args:
+            conversion: Another name for `collate_fn`.
+            collate_fn: Your own function from a list of samples to a batch.
+            into: The type of a batch: a record, a tuple, a mapping, a tensor or an array.
+            pad: The number that fills the ends of short rows, or a dict that has one for each field.
+                It needs `into`. Rows of different sizes are an error without it.
+            fn_args: Further positional arguments for `collate_fn`.
+            fn_kwargs: Keyword arguments for `collate_fn`.
         """
     @overload
+    def collate(self: IterDataPipe[Sequence[Never]]) -> IterDataPipe[Any]: ...
+    @overload
     def collate(self: IterDataPipe[Sequence[Numeric]]) -> IterDataPipe[Tensor]: ...
+    @overload
+    def collate(
+        self: IterDataPipe[Sequence[tuple[Numeric, ...]]],
+    ) -> IterDataPipe[list[Tensor]]: ...
+    @overload
+    def collate(
+        self: IterDataPipe[Sequence[Mapping[K, Numeric]]],
+    ) -> IterDataPipe[dict[K, Tensor]]: ...
     @overload
     def collate(self: IterDataPipe[Sequence[Mapping[K, object]]]) -> IterDataPipe[dict[K, Any]]: ...
     @overload
@@ -271,6 +306,11 @@ class IterMethods:
         With no function, the elements themselves are flattened. A pipe that the function builds runs
         whole in the worker that built it. If a result fails half-way and `on_error` goes on, the
         items that it gave before that stay.
+
+        Args:
+            fn: A function that returns an iterable.
+            input_col: The key, field name or index whose value `fn` gets, or a list of several.
+            on_error: When a call fails: "raise", "skip", or call a function with the error.
         """
     @overload
     def flatmap(
@@ -389,6 +429,25 @@ class IterMethods:
         before they start.
         """
 
+    def into(self: IterDataPipe[T], hint: TypeForm[Out]) -> Into[T, Out]:
+        """Declare the type of the elements that the next function gives.
+
+        >>> from typing import TypedDict
+        >>> class Counted(TypedDict):
+        ...     text: str
+        ...     words: int
+        >>> docs = IterableWrapper([{"text": "a b"}])
+        >>> list(docs.into(Counted).map(lambda doc: {**doc, "words": len(doc["text"].split())}))
+        [{'text': 'a b', 'words': 2}]
+
+        Follow it with `map`, `starmap`, `flatmap`, `random_map`, `map_batches` or `threadpool_map`.
+        Type checkers check the function against the type, and each element is validated as it is made.
+        With `input_col`, a record of the declared class is built from the element's fields.
+
+        Args:
+            hint: The type of the new elements.
+        """
+
     @overload
     def lines_to_paragraphs(self: IterDataPipe[tuple[str, str]]) -> IterDataPipe[tuple[str, str]]:
         """Join the `(path, line)` pairs between empty lines into `(path, paragraph)` pairs.
@@ -482,20 +541,37 @@ class IterMethods:
     @overload
     def map(
         self: IterDataPipe[T],
-        fn: Callable[[T], U],
+        fn: Module[T, U],
         *,
         on_error: OnError = 'raise',
     ) -> IterDataPipe[U]:
-        """Call a function on each element, or on the columns `input_col` of it.
+        """Call a function on each element, or on some of its columns.
 
         >>> list(IterableWrapper([1, 2]).map(str))
         ['1', '2']
         >>> list(IterableWrapper([("a", 1)]).map(str.upper, input_col=0))
         [('A', 1)]
 
-        With `input_col`, the result replaces those columns in a copy of the element, or goes to
-        `output_col`, where -1 appends. `fn_args` and `fn_kwargs` follow the element in each call.
+        With `input_col`, the result goes into a copy of the element, which may be any record, tuple or
+        list. The input is never edited. To declare the type of the result, write `into(Out).map(...)`.
+
+        Args:
+            fn: A function or an `nn.Module`.
+            input_col: The key, field name or index whose value `fn` gets, or a list of several. The
+                result replaces the first, and the others are removed.
+            output_col: The column that gets the result instead, so that the inputs stay. For a tuple
+                or a list, -1 appends it.
+            fn_args: Further positional arguments for each call.
+            fn_kwargs: Keyword arguments for each call.
+            on_error: When a call fails: "raise", "skip", or call a function with the error.
         """
+    @overload
+    def map(
+        self: IterDataPipe[T],
+        fn: Callable[[T], U],
+        *,
+        on_error: OnError = 'raise',
+    ) -> IterDataPipe[U]: ...
     @overload
     def map(
         self: IterDataPipe[T],
@@ -554,7 +630,14 @@ class IterMethods:
         >>> list(IterableWrapper(range(5)).map_batches(lambda ns: [n * 2 for n in ns], 2))
         [0, 2, 4, 6, 8]
 
-        With `input_col`, the lists hold just that column, or a list of those columns, of each element.
+        The function may return any number of items. The last list may be shorter than the others.
+
+        Args:
+            fn: A function from a list of elements to an iterable.
+            batch_size: The number of elements in a list.
+            input_col: The column that the lists hold in place of whole elements. With several, each
+                item is a list of their values.
+            on_error: When a call fails: "raise", "skip", or call a function with the error.
         """
     @overload
     def map_batches(
@@ -893,6 +976,11 @@ class IterMethods:
 
         The draws depend on the seed, the epoch, the shard and the position, so they are the same
         after a resume. The generator is reused: draw from it during the call, and don't keep it.
+
+        Args:
+            fn: A function of an element and a `numpy.random.Generator`.
+            seed: Fixes the draws. By default they follow the loader's seed, or torch's generator.
+            on_error: When a call fails: "raise", "skip", or call a function with the error.
         """
 
     @overload
@@ -933,7 +1021,8 @@ class IterMethods:
         params: Mapping[str, object] | None = None,
         auth: tuple[str, str] | None = None,
         allow_redirects: bool = True,
-        verify: bool | str = True,
+        verify: bool | str | PathLike[str] = True,
+        **kwargs: Any,
     ) -> IterDataPipe[tuple[str, IO[bytes]]]:
         """Pair each URL, less its credentials, with a stream of the response's body.
 
@@ -1171,6 +1260,32 @@ class IterMethods:
             weights: Each side's name and relative size. The pipes are returned in this order.
             seed: Another seed gives another division.
         """
+
+    @overload
+    def starmap(
+        self: IterDataPipe[tuple[*Ts,]],
+        fn: Callable[[*Ts], U],
+        *,
+        on_error: OnError = 'raise',
+    ) -> IterDataPipe[U]:
+        """Call a function on each tuple, with its items as the arguments.
+
+        >>> list(IterableWrapper([("ab", 2), ("c", 3)]).starmap(lambda text, n: text * n))
+        ['abab', 'ccc']
+
+        Lists are unpacked too, but a type checker does not know their length.
+
+        Args:
+            fn: A function with a parameter for each item.
+            on_error: When a call fails: "raise", "skip", or call a function with the error.
+        """
+    @overload
+    def starmap(
+        self: IterDataPipe[list[Any]],
+        fn: Callable[..., U],
+        *,
+        on_error: OnError = 'raise',
+    ) -> IterDataPipe[U]: ...
 
     @overload
     def threadpool_map(
@@ -1479,6 +1594,18 @@ class MapMethods:
 
         >>> SequenceWrapper([1, 2]).concat(SequenceWrapper([3, 4]))[-1]
         4
+        """
+
+    def into(self: MapDataPipe[T], hint: TypeForm[Out]) -> IndexedInto[T, Out]:
+        """Declare the type of the elements that the next `map` gives.
+
+        >>> SequenceWrapper(["7"]).into(tuple[str, int]).map(lambda text: (text, int(text)))[0]
+        ('7', 7)
+
+        Each element is validated as it is fetched.
+
+        Args:
+            hint: The type of the new elements.
         """
 
     @overload
