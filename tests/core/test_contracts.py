@@ -1,14 +1,18 @@
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, TypedDict
 
 import pytest
+from jaxtyping import Float
 from kit import Numbers, load, run_script, show
+from torch import Tensor, zeros
 from torch.utils.data import DataLoader
 
 from typedpipes import (
     IterDataPipe,
     MapDataPipe,
+    Shape,
     ValidationError,
     argument_validation,
     runtime_validation,
@@ -201,3 +205,102 @@ def test_a_parents_contract_is_about_the_parents_type():
 
     assert list(Texts([1, "a"])) == ["1", "a"]
     assert is_checked(Texts([None]))
+
+
+Matrix = Annotated[Tensor, Shape("n d")]
+
+
+def test_a_contract_accepts_a_type_that_says_less_and_checks_it_as_it_is_read():
+    class Row(TypedDict):
+        x: Matrix
+
+    @argument_validation
+    def count(tensors: IterDataPipe[Matrix], rows: IterDataPipe[Row]) -> int:
+        return len([*tensors, *rows])
+
+    def tensor(rank: int) -> Tensor:
+        return zeros([1] * rank)
+
+    def row(x: Tensor) -> dict[str, Any]:
+        return {"x": x}
+
+    good, bad = (IterableWrapper([rank]).map(tensor) for rank in (2, 3))
+    assert count(good, good.map(row)) == 2
+    for arguments in (bad, good.map(row)), (good, bad.map(row)):
+        with pytest.raises(ValidationError, match=r"shape \(1, 1, 1\)"):
+            count(*arguments)
+    with pytest.raises(TypeError, match="'tensors'"):
+        count(good.validate(Annotated[Tensor, Shape("n")]), good.map(row))
+
+    class Matrices(IterDataPipe[Matrix]):
+        @runtime_validation
+        def __iter__(self) -> Iterator[Tensor]:
+            yield zeros(1)
+
+    assert is_checked(Matrices())
+
+
+@pytest.mark.parametrize("matrix", [Matrix, Float[Tensor, "n d"]])
+def test_arguments_and_the_result_share_named_sizes(matrix):
+    def first(a: matrix, b: matrix, flip: bool = False) -> matrix:
+        return a.T if flip else a
+
+    def flipped(a: matrix) -> matrix:
+        return a.T
+
+    checked, wide = argument_validation(first), zeros(2, 3)
+    assert checked(wide, wide) is wide
+    with pytest.raises(ValidationError, match=r"(?s)earlier arguments have n=2, d=3.*`b` of"):
+        checked(wide, b=zeros(2, 4))
+    with pytest.raises(ValidationError, match="the result of"):
+        checked(wide, wide, flip=True)
+    with runtime_validation_enabled():
+        assert not is_checked(IterableWrapper([(wide, wide)]).map(first, [0, 1]))
+        assert is_checked(IterableWrapper([(wide, wide.T)]).map(first, [0, 1]))
+        assert not is_checked(IterableWrapper([zeros(2, 2)]).map(flipped))
+        assert is_checked(IterableWrapper([wide]).map(flipped))
+
+
+def test_a_result_that_is_a_type_alias_has_sizes_of_its_own():
+    type Image = Annotated[Tensor, Shape("h w")]
+
+    @argument_validation
+    def crop(image: Image) -> Image:
+        return image[:1]
+
+    with runtime_validation_enabled():
+        assert not is_checked(IterableWrapper([zeros(2, 2)]).map(crop))
+
+
+def test_a_type_variable_is_held_to_its_bound_or_constraints():
+    class Values[T: (int, str)](IterDataPipe[T]):
+        def __init__(self, values: Iterable[T]) -> None:
+            self.values = values
+
+        @runtime_validation
+        def __iter__(self) -> Iterator[T]:
+            yield from self.values
+
+    @argument_validation
+    def read[N: float](numbers: IterDataPipe[N]) -> list[N]:
+        return list(numbers)
+
+    assert not is_checked(Values([1]))
+    assert is_checked(Values([None]))
+    assert is_checked(Values(IterableWrapper([None]).validate(None)))
+    with pytest.raises(TypeError, match="can only narrow"):
+        Values([]).reinforce_type(float)
+    assert read(IterableWrapper([1.5])) == [1.5]
+    with pytest.raises(ValidationError):
+        read(IterableWrapper(["1.5"]))
+
+
+def test_a_column_that_the_type_lacks_is_refused_before_any_data():
+    class Row(TypedDict):
+        label: int
+
+    with pytest.raises(TypeError, match="no field 'lable', only 'label'; write 'label'"):
+        Numbers(1).validate(Row).map(int, "lable").check_types()
+    with pytest.raises(TypeError, match="no column 2"):
+        Numbers(1).validate(tuple[int, int]).filter(bool, 2).check_types()
+    Numbers(1).validate(Row | dict[str, int]).map(int, "other").check_types()

@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 import torch
-from annotated_types import Predicate
+from annotated_types import Lt, Predicate
 from kit import Doubler, Numbers, failure_of, load, same, shout, show, write_tar
 from torch.utils.data import DataLoader
 
@@ -150,15 +150,31 @@ def test_a_source_is_never_guessed(rows):
         def __iter__(self):
             yield from [dict(row) for row in self.source]
 
-    class InStep(Doubler):
+    class Declared(Doubler, kind="map"):
         def __iter__(self):
             return map(dict, self.source)
 
+    class OneBehind(Doubler):
+        def __iter__(self):
+            previous = {"n": 0}
+            for row in self.source:
+                yield dict(previous)
+                previous = row
+
+    class Plus(Doubler):
+        """Its results are the same objects as other inputs, because they are small."""
+
+        def __iter__(self):
+            yield from [n + 1 for n in self.source]
+
+    numbers = Plus(rows.header(20).map(lambda row: row["n"])).validate(Annotated[int, Lt(9)])
+    assert "source" not in error_of(numbers).details
+    assert "source" not in error_of(OneBehind(rows).map(takes_row)).details
     assert "source" not in error_of(Delayed(rows).map(takes_row)).details
     assert (
         "source" not in error_of(rows.map_batches(lambda b: map(dict, b), 8).map(takes_row)).details
     )
-    assert error_of(InStep(rows).map(takes_row)).details["source"].endswith("line 31")
+    assert error_of(Declared(rows).map(takes_row)).details["source"].endswith("line 31")
 
 
 class Threaded(Doubler):

@@ -1,5 +1,6 @@
 """Saying where an error happened, and logging the records that are skipped."""
 
+import contextlib
 import logging
 from collections.abc import Iterator
 from time import monotonic
@@ -8,6 +9,7 @@ from torch.utils.data import get_worker_info
 
 from typedpipes.core.model.construction import label_of, stage_text
 from typedpipes.core.model.node import Node
+from typedpipes.core.typecheck.edges import MISSING, explanation
 from typedpipes.hints import ValidationError, format_rows, printable
 
 logger = logging.getLogger("typedpipes")
@@ -32,10 +34,12 @@ def located(
     index: object = None,
     source: str | None = None,
     reader: Node | None = None,
+    element: object = MISSING,
 ) -> Exception:
     """Add the stage, the index, the source and the worker to an error that is about to be raised.
 
     The same facts are left on it as `typedpipes_facts`, for `on_error` functions and reports.
+    If the stage failed on an `element` that its annotations rule out, a note says so.
     """
     error = as_failure(error)
     facts = {"stage": stage_text(pipe)}
@@ -46,6 +50,9 @@ def located(
     if source is not None:
         facts["source"] = source
     rows = dict(facts)
+    if element is not MISSING and not isinstance(error, ValidationError):
+        with contextlib.suppress(Exception):  # Nothing may take the place of the user's error.
+            rows |= {"note": note} if (note := explanation(pipe, element)) else {}
     if worker := get_worker_info():
         if source is None:
             rows["worker"] = str(worker.id)

@@ -1,5 +1,6 @@
 """Where an element came from: which file, and which member or line of it."""
 
+import enum
 import functools
 import io
 import threading
@@ -14,7 +15,7 @@ _RECENT = 64
 
 
 class Group(NamedTuple):
-    """The sources of the members of a batch or tuple."""
+    """The provenance of each member of a batch or tuple."""
 
     members: tuple[object, ...]
     sources: tuple[Source, ...]
@@ -25,7 +26,7 @@ type Source = str | Group | None
 
 
 def stated_source(element: Any) -> str | None:
-    """The source that an element names itself: a sample's key, or the path beside a stream."""
+    """The provenance that an element states itself: a sample's key, or the path beside a stream."""
     kind = type(element)
     if kind is dict:
         name = element.get("__key__")
@@ -42,7 +43,7 @@ def _is_stream(kind: Any) -> bool:
 
 
 def source_text(source: Source, path: tuple[object, ...] = ()) -> str | None:
-    """Show the source of the part of an element at `path`."""
+    """Show the provenance of the part of an element at `path`."""
     for step in path:
         if not (isinstance(source, Group) and source.members and isinstance(step, int)):
             break
@@ -55,7 +56,7 @@ def source_text(source: Source, path: tuple[object, ...] = ()) -> str | None:
 
 
 class Trail:
-    """The sources of what one pass of a stage has read, kept during a debug run."""
+    """The provenance of what one pass of a stage has read, kept during a debug run."""
 
     def __init__(self, capacity: int, *, known_op: bool) -> None:
         #: How many inputs the op may hold at once. With 0, only the last one is remembered.
@@ -64,14 +65,12 @@ class Trail:
         self.last: Source = None
         self.last_element: object = None
         self._known_op = known_op
-        self._written = 0
-        self._in_step = True
         # An entry keeps its element alive, so that the id stays that element's.
         self._held: OrderedDict[int, list[tuple[object, Source]]] = OrderedDict()
         self._lock = threading.Lock()
 
     def hold(self, element: object, source: Source) -> None:
-        """Remember the source of an input that does not state it, until it is claimed."""
+        """Remember the provenance of an input that does not state it, until it is claimed."""
         with self._lock:
             entries = self._held.get(key := id(element))
             if entries is None:
@@ -82,37 +81,37 @@ class Trail:
                 entries.append((element, source))
 
     def claim(self, output: object) -> Source:
-        """The source of an output, where that is certain."""
+        """The provenance of an output, where that is certain."""
         last = self.last
         if self.capacity:
             with self._lock:
                 held = self._claim_held(output, 2) if self._held or last else None
-            if self._known_op:
+            if self._known_op or held is not None:
                 return held
-            # Nobody knows how many inputs a user's op holds, unless it has answered each at once.
-            self._written += 1
-            is_older = held is not None and not isinstance(held, Group) and held is not last
-            self._in_step &= self._written == self.read and not is_older
-            if isinstance(held, str):
-                return held
-        if output is self.last_element:
+        if output is self.last_element and self._identifies(output):
             return last
         if type(last) is Group:
-            if id(output) in last.by_id:
-                return last.by_id[id(output)]
-            if isinstance(output, list) and all(id(member) in last.by_id for member in output):
-                return group_of(output, [last.by_id[id(member)] for member in output])
+            parts = (
+                output if isinstance(output, list) and id(output) not in last.by_id else [output]
+            )
+            if all(id(part) in last.by_id and self._identifies(part) for part in parts):
+                found = [last.by_id[id(part)] for part in parts]
+                return group_of(parts, found) if parts is output else found[0]
             last = Group((), last.sources, {})  # A position in the output says nothing now.
-        return last if self._in_step else None
+        # An op that declares nothing may have made a new value from any input that it has read.
+        return last if self._known_op else None
+
+    def _identifies(self, value: object) -> bool:
+        return self._known_op or not _is_shared(value)
 
     def source_of_input(self, element: object) -> Source:
-        """The source of an input that the op still holds."""
+        """The provenance of an input that the op still holds."""
         if entries := self._held.get(id(element)):
             return entries[0][1]
         return self.last if element is self.last_element or not self.capacity else None
 
     def _claim_held(self, output: object, depth: int) -> Source:
-        if entries := self._held.get(key := id(output)):
+        if (entries := self._held.get(key := id(output))) and self._identifies(output):
             if len(entries) == 1:
                 del self._held[key]
             return entries.pop(0)[1]
@@ -121,8 +120,17 @@ class Trail:
         return group_of(output, [self._claim_held(member, depth - 1) for member in output])
 
 
+def _is_shared(value: object) -> bool:
+    """Whether code that computes an equal value may get this very object, as with a small int."""
+    if isinstance(value, str | bytes | tuple):
+        return len(value) <= 1
+    return (
+        value is None or isinstance(value, enum.Enum) or (isinstance(value, int) and value < 2048)
+    )
+
+
 def group_of(members: list[Any] | tuple[Any, ...], sources: list[Source]) -> Source:
-    """The source of a container, given those of its members."""
+    """The provenance of a container, given that of its members."""
     if not any(sources):
         return None
     return Group(tuple(members), tuple(sources), dict(zip(map(id, members), sources, strict=True)))

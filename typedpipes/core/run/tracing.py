@@ -8,9 +8,22 @@ from typedpipes.core.model.failures import located
 from typedpipes.core.model.node import WHOLE_ELEMENT, Need, Node, contract_of, sources_of
 from typedpipes.core.model.provenance import Source, Trail, source_text, stated_source
 from typedpipes.core.run.passes import Pass
-from typedpipes.core.typecheck.edges import check_edges_once, column_type
-from typedpipes.core.typecheck.element_types import element_type_of, solved_types
-from typedpipes.hints import ValidationError, compile_check, get_field, guarantees, mismatch
+from typedpipes.core.typecheck.edges import (
+    MISSING,
+    argument_for,
+    check_edges_once,
+    column_type,
+    shares_sizes,
+)
+from typedpipes.core.typecheck.element_types import binding_type_of, solved_types
+from typedpipes.hints import (
+    ValidationError,
+    compile_check,
+    compile_joint_check,
+    guarantees,
+    joint_mismatch,
+    mismatch,
+)
 
 if TYPE_CHECKING:
     from typedpipes.core.run.stages import Stage
@@ -21,17 +34,36 @@ _indexing: ContextVar[Node | None] = ContextVar("indexing", default=None)
 
 def _own_check(pipe: Node) -> Callable[[object], bool] | None:
     """The test for a stage's output, unless that is right whenever its input was."""
-    hint = element_type_of(pipe)
+    hint = binding_type_of(pipe)
     inputs = sources_of(pipe) if contract_of(pipe).passes_through else []
-    known = [element_type_of(source) for source in inputs] or [Any]
+    known = [binding_type_of(source) for source in inputs] or [Any]
     return None if all(guarantees(each, hint) for each in known) else compile_check(hint)
 
 
+def _size_check(pipe: Node) -> Callable[[object, object], ValidationError | None] | None:
+    """The test that a stage's input and the output made from it agree on their named sizes."""
+    terms, needs = contract_of(pipe), solved_types(pipe).binding_needs
+    if terms.kind != "map" or terms.holds or [need.column for need in needs] != [WHOLE_ELEMENT]:
+        return None
+    hints = needs[0].hint, binding_type_of(pipe)
+    if not (shares_sizes(hints[1]) and (agree := compile_joint_check(hints))):
+        return None
+
+    def conflict(given: object, made: object) -> ValidationError | None:
+        if made is given or agree((given, made)):
+            return None
+        at, error = joint_mismatch((given, made), hints)
+        return error if at else None  # The function has reshaped its input in place.
+
+    return conflict
+
+
 def traced(elements: Iterator[Any], run: Pass) -> Iterator[Any]:
-    """Check a stage's output, and note the source of each element."""
+    """Check a stage's output, and note the provenance of each element."""
     pipe, trail = run.stage.pipe, run.trail
     assert trail is not None
-    passes = None if run.stage.borrowed is not None else _own_check(pipe)
+    is_own = run.stage.borrowed is None
+    passes, size_conflict = (_own_check(pipe), _size_check(pipe)) if is_own else (None, None)
     try:
         for element in elements:
             source: Source = run.source
@@ -43,10 +75,12 @@ def traced(elements: Iterator[Any], run: Pass) -> Iterator[Any]:
                 source = source or trail.claim(element)
             run.yielded_source = source
             run.yielded += 1
-            if passes is None or passes(element):
-                yield element
+            if passes is not None and not passes(element):
+                _reject(mismatch(element, binding_type_of(pipe)), run, source)
+            elif size_conflict and (conflict := size_conflict(trail.last_element, element)):
+                _reject(conflict, run, source)
             else:
-                _reject(mismatch(element, element_type_of(pipe)), run, source)
+                yield element
     except Exception as error:
         if not hasattr(error, "typedpipes_facts"):
             located(error, pipe, index=run.yielded)
@@ -65,11 +99,30 @@ def _reject(error: ValidationError, run: Pass, source: Source, reader: Node | No
 
 
 class _Want(NamedTuple):
-    """A need that the types alone do not prove."""
+    """Needs that the types alone do not prove: one, or several that share named sizes."""
 
-    need: Need
-    passes: Callable[[object], bool]
+    needs: list[Need]
+    passes: Callable[[Any], bool]  # Of the one argument, or of a tuple of them.
     reader: Node
+
+    def objection(self, element: object) -> ValidationError | None:
+        """The error for an element that does not meet the needs."""
+        if len(self.needs) == 1:
+            (need,) = self.needs
+            value = argument_for(need, element)
+            if value is MISSING or self.passes(value):
+                return None
+            error = mismatch(value, need.hint)
+        else:
+            values = tuple(argument_for(need, element) for need in self.needs)
+            if any(value is MISSING for value in values) or self.passes(values):
+                return None
+            at, error = joint_mismatch(values, [need.hint for need in self.needs])
+            need = self.needs[at]
+        if need.column is WHOLE_ELEMENT:
+            return error
+        path = (need.column, *error.path)
+        return ValidationError.at(need.hint, path, error.expected, error.found, error.position)
 
 
 class Receiver:
@@ -91,9 +144,10 @@ class Receiver:
 
         def accept(element: object) -> bool:
             source = producer.yielded_source
-            if wants and (want := _first_unmet(wants, element)):
-                _reject(_mismatch(want.need, element), producer, source, want.reader)
-                return False
+            for want in wants:
+                if error := want.objection(element):
+                    _reject(error, producer, source, want.reader)
+                    return False
             trail.read += 1
             trail.last, trail.last_element = source, element
             if trail.capacity and source is not None and not producer.stated:
@@ -104,34 +158,18 @@ class Receiver:
 
 
 def _unproven(reader: Node, source: Node) -> list[_Want]:
-    return [
-        _Want(need, compile_check(need.hint), reader)
-        for need in solved_types(reader).needs
-        if need.source is source
-        and not guarantees(column_type(element_type_of(source), need.column), need.hint)
+    needs = [need for need in solved_types(reader).binding_needs if need.source is source]
+    element = binding_type_of(source)
+    wants = [
+        _Want([need], compile_check(need.hint), reader)
+        for need in needs
+        if not guarantees(column_type(element, need.column), need.hint)
     ]
-
-
-def _first_unmet(wants: list[_Want], element: Any) -> _Want | None:
-    for want in wants:
-        try:
-            value = (
-                element
-                if want.need.column is WHOLE_ELEMENT
-                else get_field(element, want.need.column)
-            )
-        except LookupError, TypeError:  # The op reports a missing column itself.
-            continue
-        if not want.passes(value):
-            return want
-    return None
-
-
-def _mismatch(need: Need, element: Any) -> ValidationError:
-    if need.column is WHOLE_ELEMENT:
-        return mismatch(element, need.hint)
-    inner = mismatch(get_field(element, need.column), need.hint)
-    return ValidationError.at(need.hint, (need.column, *inner.path), inner.expected, inner.found)
+    # Needs of the whole element come from separate functions, whose names are their own.
+    arguments = [need for need in needs if need.column is not WHOLE_ELEMENT]
+    if agree := compile_joint_check([need.hint for need in arguments]):
+        wants.append(_Want(arguments, agree, reader))
+    return wants
 
 
 def traced_item(pipe: Node, get: Callable[[Any, Any], Any], index: object) -> Any:
@@ -146,9 +184,8 @@ def traced_item(pipe: Node, get: Callable[[Any, Any], Any], index: object) -> An
         _indexing.reset(token)
     passes, source = _own_check(pipe), source_text(stated_source(element))
     if passes is not None and not isinstance(index, slice) and not passes(element):
-        raise located(mismatch(element, element_type_of(pipe)), pipe, index=index, source=source)
-    if reader is not None and (want := _first_unmet(_unproven(reader, pipe), element)):
-        raise located(
-            _mismatch(want.need, element), pipe, index=index, source=source, reader=reader
-        )
+        raise located(mismatch(element, binding_type_of(pipe)), pipe, index=index, source=source)
+    for want in [] if reader is None else _unproven(reader, pipe):
+        if error := want.objection(element):
+            raise located(error, pipe, index=index, source=source, reader=reader)
     return element

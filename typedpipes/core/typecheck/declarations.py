@@ -11,6 +11,7 @@ from typedpipes.hints import (
     annotations_of,
     format_hint,
     issubtype,
+    may_fit,
     origin_of,
     remember_scope,
     resolve,
@@ -69,7 +70,7 @@ def _read(cls: type[Node], frame: FrameType | None, *, strict: bool) -> Hint:
     made = returns(method)
     if cls._is_iter_pipe:
         made = returns("__next__") if _is_own_iterator(cls, made) else _yielded(cls, made)
-    if not issubtype(made, element):
+    if not may_fit(made, element):
         raise TypeError(
             f"Expected the return type of `{cls.__name__}.{method}` to give a subtype of "
             f"{format_hint(element)}, the class's element type, but found {format_hint(made)}"
@@ -79,7 +80,8 @@ def _read(cls: type[Node], frame: FrameType | None, *, strict: bool) -> Hint:
             f"Expected `{cls.__name__}.__init__` to return None, but it is annotated "
             f"`-> {format_hint(result)}`"
         )
-    return element if made is Any or (subscripted and element is not Any) else made
+    is_stated = subscripted and element is not Any
+    return element if made is Any or is_stated or not issubtype(made, element) else made
 
 
 def _from_bases(

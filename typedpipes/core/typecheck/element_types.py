@@ -1,6 +1,8 @@
 """Solving a pipe's element type, and what it asks of its sources, from its constructor call."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any, TypeVar, get_args
 
 from typedpipes.core.model.construction import Solved, arguments_of, constructor_of
@@ -9,7 +11,10 @@ from typedpipes.core.typecheck.declarations import declared_type
 from typedpipes.hints import (
     Hint,
     annotations_of,
+    at_bounds,
+    binding_only,
     guarantees,
+    is_binding_only,
     issubtype,
     origin_of,
     signature_of,
@@ -20,6 +25,7 @@ from typedpipes.hints import (
     union_of,
     unwrap,
 )
+from typedpipes.hints.model.syntax import variables_in
 
 _revision = 0
 
@@ -35,9 +41,26 @@ def revision() -> int:
     return _revision
 
 
+@dataclass(frozen=True, slots=True)
+class Types(Solved):
+    """A pipe's types by all annotations, and again by only those that may cause an error."""
+
+    binding_type: Hint
+    binding_needs: list[Need]
+
+
 def element_type_of(pipe: Node) -> Hint:
     """The type of the pipe's elements, which is `Any` where nothing says more."""
-    return pipe._reinforced[0] if pipe._reinforced else solved_types(pipe).element_type
+    if pipe._reinforced:
+        return pipe._reinforced[0]
+    types = solved_types(pipe)
+    return types.binding_type if is_binding_only() else types.element_type
+
+
+def binding_type_of(pipe: Node) -> Hint:
+    """The type that the pipe's elements are held to: installed packages have no say in it."""
+    with binding_only():
+        return element_type_of(pipe)
 
 
 def item_type(container: Hint) -> Hint:
@@ -60,43 +83,52 @@ def item_types_for(pipe: Node, hint: Hint) -> list[Hint]:
 
 def needs_of(fn: object, *arguments: tuple[Node, Any]) -> list[Need]:
     """What `fn`, if any, asks of its arguments, each of which is a source and a column of it."""
-    hints = () if fn is None else signature_of(fn).parameters
-    pairs = zip(arguments, hints, strict=False)
-    return [Need(source, substitute(hint, {}), column) for (source, column), hint in pairs]
+    hints = () if fn is None else signature_of(fn).taking(len(arguments))
+    pairs = zip(arguments, chain(hints, repeat(Any)), strict=False)
+    return [Need(source, at_bounds(hint), column) for (source, column), hint in pairs]
 
 
-def solved_types(pipe: Node) -> Solved:
+def solved_types(pipe: Node) -> Types:
     """Solve the pipe's types, after those above it, so that no recursion is needed."""
     if (known := _cached(pipe)) is not None:
         return known
     for each, _ in graph_of(pipe, stop_at=_cached).values():
         if (solved := _cached(each)) is None:
             # A pipe that holds one of its own readers must not be solved for ever.
-            _keep(each, Solved(_revision, Any, []))
+            _keep(each, Types(_revision, Any, [], Any, []))
             try:
-                solved = _solve(each)
+                solved = Types(_revision, *_solve(each, False), *_solve(each, True))
             finally:
                 _keep(each, solved)
     assert solved is not None
     return solved
 
 
-def _cached(pipe: Node) -> Solved | None:
-    solved = pipe._construction and pipe._construction.solved
-    return solved if solved and solved.revision in (None, _revision) else None
+def _cached(pipe: Node) -> Types | None:
+    solved = pipe._construction.solved if pipe._construction else None
+    if solved is None or solved.revision not in (None, _revision):
+        return None
+    if isinstance(solved, Types):
+        return solved
+    return Types(None, solved.element_type, solved.needs, solved.element_type, solved.needs)
 
 
-def _keep(pipe: Node, solved: Solved | None) -> None:
+def _keep(pipe: Node, solved: Types | None) -> None:
     if pipe._construction:
         pipe._construction.solved = solved
 
 
-def _solve(pipe: Node) -> Solved:
+def _solve(pipe: Node, binding: bool) -> tuple[Hint, list[Need]]:
+    with binding_only(binding):
+        return _element_and_needs(pipe)
+
+
+def _element_and_needs(pipe: Node) -> tuple[Hint, list[Need]]:
     cls = type(pipe)
     owner, constructor, _ = constructor_of(cls)
     hints = annotations_of(constructor)
     pairs = [(hints.get(parameter.name, Any), value) for parameter, value in arguments_of(pipe)]
-    is_declared = contract_of(pipe).kind is not None
+    is_declared = cls._contract.kind is not None or contract_of(pipe).kind is not None
 
     variables = getattr(cls, "__parameters__", ())
     chosen = dict(zip(variables, get_args(vars(pipe).get("__orig_class__")), strict=False))
@@ -106,13 +138,13 @@ def _solve(pipe: Node) -> Solved:
     known = {name: hint for name, hint in known.items() if hint is not Any}
     solution = solve(pairs)
     given = {hint: solution.given.get(name, Any) for name, hint in links.items() if _is_var(hint)}
-    element = substitute(declared_type(cls), {**solution.given, **given, **chosen})
+    element = _within_bounds(declared_type(cls), {**solution.given, **given, **chosen})
 
     if is_declared:  # The op knows best, unless a subclass or a subscript says more.
         own = pipe._element_type()
         if own is NotImplemented:
             is_pipe = issubclass(owner, Node) and hasattr(owner, "_is_iter_pipe")
-            own = substitute(declared_type(owner), solution.given) if is_pipe else Any
+            own = _within_bounds(declared_type(owner), solution.given) if is_pipe else Any
         said = substitute(declared_type(cls), chosen)
         if guarantees(own, said) or guarantees(_declared_beside_hook(cls), said):
             element = own
@@ -128,7 +160,17 @@ def _solve(pipe: Node) -> Solved:
             for hint, value in pairs
             if isinstance(value, Node)
         ]
-    return Solved(_revision, element, needs)
+    return element, needs
+
+
+def _within_bounds(hint: Hint, given: dict[Any, Hint]) -> Hint:
+    """Fill in the variables. One that is unknown, or outside its bound, becomes its bound."""
+    bounds = {each: at_bounds(each) for each in variables_in(hint) if _is_var(each)}
+    for variable, bound in bounds.items():
+        found = given.get(variable, Any)
+        if bound is not Any and (found is Any or not issubtype(found, bound)):
+            given = {**given, variable: bound}
+    return substitute(hint, given)
 
 
 def _declared_beside_hook(cls: type[Node]) -> Hint:

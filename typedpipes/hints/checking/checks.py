@@ -1,13 +1,14 @@
 """Compile hints into functions that test values."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from typedpipes.hints.checking.codegen import Code
 from typedpipes.hints.checking.planning import rule_for
 from typedpipes.hints.checking.rules import PREDICATE
+from typedpipes.hints.extensions import lookups
 from typedpipes.hints.model.forms import require_hint
-from typedpipes.hints.model.syntax import Hint, memoized
+from typedpipes.hints.model.syntax import Hint, memoized, subscript
 
 # `reject` is called outside the handler, so that its error is not chained to ours.
 _LOOP = """\
@@ -30,7 +31,7 @@ def loop(values, reject, *, CONSTANTS):
 """
 
 # Spares `issubinstance` a walk over the hint on each call. Holding the hint keeps its id unique.
-_recent: dict[int, tuple[Hint, Callable[[object], bool]]] = {}
+_recent: dict[int, tuple[Hint, Callable[[object], bool], list[object]]] = {}
 _MAX_RECENT = 512
 
 
@@ -60,15 +61,26 @@ def compile_check(hint: Hint) -> Callable[[object], bool]:
     >>> compile_check(tuple[int, str])((1, "a"))
     True
     """
-    if (known := _recent.get(id(hint))) is not None:
+    if (known := _recent.get(id(hint))) is not None and known[2] == lookups():
         return known[1]
     resolved = require_hint(hint)
     check = _check(resolved)
     if resolved is hint:  # Otherwise its meaning depends on who asks.
         if len(_recent) >= _MAX_RECENT:
             _recent.clear()
-        _recent[id(hint)] = hint, check
+        _recent[id(hint)] = hint, check, list(lookups())
     return check
+
+
+def compile_joint_check(hints: Sequence[Hint]) -> Callable[[tuple[object, ...]], bool] | None:
+    """The test for a tuple of values whose hints share named sizes, or None if they share none."""
+    names = [name for hint in hints for name in set(size_names(hint))]
+    return _check(subscript(tuple, hints)) if len(set(names)) < len(names) else None
+
+
+def size_names(hint: Hint) -> tuple[str, ...]:
+    """The names of sizes that a value of this type shares with the values beside it."""
+    return rule_for(hint).names
 
 
 def compile_loop(hint: Hint) -> Loop:

@@ -97,7 +97,9 @@ class Entries(Rule):
         key, item = code.variable(), code.variable()
         # Reading the values of a lazy mapping may be costly, so read them only to test them.
         keys_only = isinstance(self._item, Anything)
-        header = f"for {key} in {value}" if keys_only else f"for {key}, {item} in {value}.items()"
+        header = (
+            f"for {key} in {value}.keys()" if keys_only else f"for {key}, {item} in {value}.items()"
+        )
         with code.block(header):
             self._key.emit_alone(code, key)
             self._item.emit_alone(code, item)

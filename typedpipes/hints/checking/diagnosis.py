@@ -1,7 +1,11 @@
 """Find the place where a value failed its check."""
 
 import contextlib
-from typing import Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import torch
 
 from typedpipes.hints.checking.codegen import MAX_DEPTH, REFUSALS, Trail
 from typedpipes.hints.checking.planning import rule_for
@@ -11,21 +15,24 @@ from typedpipes.hints.checking.rules import (
     Deferred,
     Either,
     Part,
-    Rule,
     attempt,
 )
 from typedpipes.hints.display.errors import ValidationError
+from typedpipes.hints.display.redaction import redact
+from typedpipes.hints.display.reprs import clipped, short_repr
 from typedpipes.hints.display.text import describe
-from typedpipes.hints.model.arrays import ARRAYS, Finite, is_finite
-from typedpipes.hints.model.constraints import Condition
+from typedpipes.hints.extensions import Registered
+from typedpipes.hints.model.arrays import ARRAYS
+from typedpipes.hints.model.constraints import FINITE, Bound
 from typedpipes.hints.model.forms import require_hint
-from typedpipes.hints.model.syntax import Hint, origin_of
+from typedpipes.hints.model.syntax import Hint, origin_of, subscript
 
 
 class _Fault(NamedTuple):
     path: tuple[object, ...]
     expected: Hint
     found: str
+    position: tuple[int, ...] = ()
 
 
 def mismatch(value: object, hint: Hint) -> ValidationError:
@@ -46,6 +53,14 @@ def mismatch(value: object, hint: Hint) -> ValidationError:
         found = f"{type(value).__name__} nested more than {MAX_DEPTH} levels deep, the limit"
         fault = _Fault((), hint, found)
     return ValidationError.at(hint, *fault)
+
+
+def joint_mismatch(values: Sequence[object], hints: Sequence[Hint]) -> tuple[int, ValidationError]:
+    """Which of the values that failed `compile_joint_check(hints)` is at fault, and its error."""
+    error = mismatch(tuple(values), subscript(tuple, hints))
+    at, *path = error.path
+    found = error.found.replace("earlier fields", "earlier arguments")
+    return at, ValidationError.at(hints[at], path, error.expected, found, error.position)
 
 
 def _locate(part: Part, trail: Trail) -> _Fault:
@@ -69,7 +84,8 @@ def _locate(part: Part, trail: Trail) -> _Fault:
             part, path, expected = inner, path + inner.steps, inner.rule.hint
         else:
             break
-    return _Fault(path, expected, _found(part))
+    position, remark = _offender(part)
+    return _Fault(path, expected, _found(part) + remark, position)
 
 
 def _passes(part: Part, trail: Trail) -> bool:
@@ -101,17 +117,38 @@ def _closest(members: list[Part], trail: Trail) -> _Fault | None:
 def _found(part: Part) -> str:
     if isinstance(part.value, Absent):
         return part.value.text
-    return part.role + describe(part.value) + _remarks(part.rule, part)
-
-
-def _remarks(rule: Rule, part: Part) -> str:
-    """What `describe` does not show about an array, but is needed to see why it fails."""
-    if not isinstance(rule, Constrained) or not isinstance(part.value, ARRAYS):
-        return ""
-    remarks = ""
-    if bound := [f"{n}={size}" for n, size in part.sizes.items() if n in rule.names]:
-        remarks += f", where earlier fields have {', '.join(bound)}"
-    if Condition(Finite, is_finite) in rule.constraints:
+    rule, text = part.rule, part.role + describe(part.value)
+    for constraint in rule.constraints if isinstance(rule, Constrained) else ():
         with contextlib.suppress(*REFUSALS):
-            remarks += "" if is_finite(part.value) else ", with NaN or infinity"
-    return remarks
+            if isinstance(constraint, Registered) and (said := constraint.objection(part.value)):
+                return f"{text}: {clipped(redact(said))}"
+    if isinstance(rule, Constrained) and isinstance(part.value, ARRAYS):
+        sizes = {name: size for name, size in part.sizes.items() if name.lstrip("*") in rule.names}
+        if bound := [f"{n}={tuple(s[1]) if n[0] == '*' else s}" for n, s in sizes.items()]:
+            text += f", where earlier fields have {', '.join(bound)}"
+    return text
+
+
+def _offender(part: Part) -> tuple[tuple[int, ...], str]:
+    """The position of an array's first element that is out of bounds, and what to say of it."""
+    array: Any = part.value
+    if not isinstance(part.rule, Constrained) or not isinstance(array, ARRAYS):
+        return (), ""
+    for constraint in part.rule.constraints:
+        with contextlib.suppress(*REFUSALS, RuntimeError):  # A meta or sparse tensor has no mask.
+            is_bound = isinstance(constraint, Bound) and not constraint.of_length
+            if not is_bound and constraint is not FINITE:
+                continue
+            if isinstance(array, np.ndarray) and array.dtype.kind in "UST":
+                return (), f", such as {short_repr(array.item(0))}, and not numbers"
+            library: Any = np if isinstance(array, np.ndarray) else torch
+            within = constraint.compared if isinstance(constraint, Bound) else library.isfinite
+            if len(outside := library.argwhere(~within(array))):
+                position = tuple(outside[0].tolist())
+                value = array[position].item()
+                shown = (
+                    "NaN" if value != value else f"{value:.7g}" if type(value) is float else value
+                )
+                more = f" and {len(outside) - 1:,} more" * (len(outside) > 1)
+                return position, f", with {shown}{f' at {list(position)}' * bool(position)}{more}"
+    return (), ""

@@ -9,8 +9,10 @@ from typedpipes.hints.model.ancestry import STREAMS, class_of, is_subclass
 from typedpipes.hints.model.forms import Form
 from typedpipes.hints.model.generics import type_arguments, type_of
 from typedpipes.hints.model.records import protocol_members
+from typedpipes.hints.model.resolution import resolve
 from typedpipes.hints.model.signatures import signature_of, signature_of_hint
 from typedpipes.hints.model.syntax import subscript
+from typedpipes.hints.model.trust import binding_only
 from typedpipes.hints.relations.subtyping import Subtyping, issubtype
 
 
@@ -35,9 +37,26 @@ def callable_test(form: Form) -> Callable[[object], bool]:
     wanted = signature_of_hint(form.bare)
     if wanted == signature_of_hint(form.origin):
         return callable
-    return lambda value: (
-        callable(value) and Subtyping(gradual=True).call_fits(signature_of(value), wanted)
-    )
+
+    @binding_only()
+    def is_callable(value: object) -> bool:
+        return callable(value) and Subtyping(gradual=True).call_fits(signature_of(value), wanted)
+
+    return is_callable
+
+
+def hint_test(form: Form) -> Callable[[object], bool]:
+    """The test for `TypeForm[T]`."""
+
+    def is_hint(value: object) -> bool:
+        try:
+            return issubtype(resolve(value, None, strict=True), form.args[0])
+        except NameError:  # A forward reference, whose scope is not known here.
+            return True
+        except TypeError:
+            return False
+
+    return is_hint
 
 
 def class_test(form: Form) -> Callable[[object], bool]:
@@ -50,6 +69,7 @@ def methods_test(form: Form) -> Callable[[object], bool]:
     names = tuple(protocol_members(form.bare)[1])
 
     @functools.lru_cache(maxsize=256)
+    @binding_only()
     def signatures_fit(cls: type) -> bool:
         on_class = all(hasattr(cls, name) for name in names)
         return not on_class or Subtyping(gradual=True).methods_fit(cls, form.bare)

@@ -18,11 +18,12 @@ from typedpipes.hints.checking.rules import (
     Satisfies,
 )
 from typedpipes.hints.model.ancestry import is_typeddict
-from typedpipes.hints.model.constraints import constraints_of
-from typedpipes.hints.model.forms import Form, forms_of
+from typedpipes.hints.model.constraints import Jaxtyping, constraints_of, is_left_to_checker
+from typedpipes.hints.model.forms import AnyHint, Form, forms_of, is_jaxtyping, is_unchecked
 from typedpipes.hints.model.generics import layout_of, type_arguments
 from typedpipes.hints.model.records import extra_items, fields_of, protocol_members, record_kind
 from typedpipes.hints.model.syntax import Hint, Keyed, memoized
+from typedpipes.hints.model.trust import binding_only
 
 # Python allows 20 nested loops in a function, and mutually recursive records multiply quickly.
 _MAX_NESTING = 12
@@ -34,7 +35,8 @@ _INTERFACES = (abc.Iterable, abc.Reversible, abc.Container)
 @memoized
 def rule_for(hint: Hint) -> Rule:
     """The rule that tests values against `hint`."""
-    return _Planner().rule(hint)
+    with binding_only():
+        return _Planner().rule(hint)
 
 
 class _Planner:
@@ -51,9 +53,13 @@ class _Planner:
         return rule
 
     def _member(self, form: Form) -> Rule:
-        rule = self._guarded(form)
+        # What we make of jaxtyping's shapes serves to compare hints. Values are left to it.
+        ours = tuple(item for item in form.metadata if not is_jaxtyping(item))
+        constraints = constraints_of(form._replace(metadata=ours))
+        constraints += map(Jaxtyping, filter(is_jaxtyping, form.metadata))
+        rule = Anything() if is_left_to_checker(constraints) else self._guarded(form)
         rule.hint = form.bare
-        if constraints := constraints_of(form):
+        if constraints:
             rule = Constrained(rule, constraints)
         rule.hint = form.hint
         return rule
@@ -84,6 +90,10 @@ class _Planner:
             return Satisfies(opaque.callable_test(form))
         if cls is type and form.args:
             return Satisfies(opaque.class_test(form))
+        if cls is AnyHint:
+            return Satisfies(opaque.hint_test(form))
+        if is_unchecked(form):
+            return Instance(_outline(cls))
         if is_protocol(cls):
             data = protocol_members(form.bare)[0]
             return Attributes(Satisfies(opaque.methods_test(form)), self._rules(data))

@@ -10,10 +10,10 @@ import torch
 from typedpipes.hints.checking.codegen import Code, Trail
 from typedpipes.hints.model.ancestry import admitted_classes
 from typedpipes.hints.model.arrays import DTypes, Shape
-from typedpipes.hints.model.constraints import Bound, Constraint
+from typedpipes.hints.model.constraints import Bound, Constraint, Jaxtyping
 from typedpipes.hints.model.syntax import Hint
 
-type Sizes = dict[str, int]
+type Sizes = dict[str, Any]  # A size by its name, or a part of a shape for jaxtyping's `*name`.
 type Test = Callable[[object, Sizes | None, Trail | None], bool]
 
 PREDICATE = """\
@@ -195,7 +195,7 @@ class Constrained(Rule):
         self.base = base
         self.constraints = constraints
         self.outline = base.outline
-        shapes = (c for c in constraints if isinstance(c, Shape))
+        shapes = (c for c in constraints if isinstance(c, Shape | Jaxtyping))
         self.names = base.names + tuple(name for shape in shapes for name in shape.names)
 
     def parts(self, value: Any, sizes: Sizes) -> Iterator[Part]:
@@ -208,6 +208,8 @@ class Constrained(Rule):
             match constraint:
                 case Shape():
                     _emit_shape(constraint, code, f"{value}.shape")
+                case Jaxtyping():
+                    code.require(f"{code.constant(constraint.holds)}({value}, {code.sizes})")
                 case DTypes() if issubclass(cls, torch.Tensor):
                     _emit_one_of(constraint.of_torch(), code, f"{value}.dtype")
                 case DTypes() if issubclass(cls, np.ndarray):

@@ -28,7 +28,8 @@ class ValidationError(RuntimeError, TypeError):
       source    people.csv, line 7
 
     `path` holds the keys, indices and field names that lead to the mismatch, `expected` the hint
-    there, and `found` a short description of the value there. `stage` names the pipeline stage,
+    there, and `found` a short description of the value there. If that is an array with an element
+    out of bounds, `position` is the index of the first one. `stage` names the pipeline stage,
     and `details` holds any further rows to print. If `expected` can't be pickled, its text takes
     its place in a pickled copy.
     """
@@ -38,20 +39,34 @@ class ValidationError(RuntimeError, TypeError):
         self.path: tuple[Any, ...] = ()
         self.expected: Hint = Any
         self.found = ""
+        self.position: tuple[int, ...] = ()
         self.stage: str | None = None
         self.details: dict[str, str] = {}
         self._expected_text = ""
 
     @classmethod
-    def at(cls, hint: Hint, path: Iterable[object], expected: Hint, found_text: str) -> Self:
+    def at(
+        cls,
+        hint: Hint,
+        path: Iterable[object],
+        expected: Hint,
+        found_text: str,
+        position: tuple[int, ...] = (),
+    ) -> Self:
         """The error for a value of type `hint` that has `found_text` at `path`."""
         path = tuple(path)
         what = f"a mismatch at {_format_path(path)}" if path else found_text
         headline = f"Expected an instance as subtype of {format_hint(hint)}, but found {what}"
         error = cls(printable(headline))
         error.path, error.expected, error.found = path, expected, found_text
+        error.position = position
         error._expected_text = format_expected(expected)
         return error
+
+    @property
+    def found_and_where(self) -> str:
+        """`found`, followed by the path if there is one."""
+        return f"{self.found} at {_format_path(self.path)}" if self.path else self.found
 
     def __str__(self) -> str:
         own = {"expected": self._expected_text, "found": self.found} if self.found else {}

@@ -1,5 +1,10 @@
-"""Take the credentials out of URLs, so that they can be shown."""
+"""Take the credentials out of URLs, so that they can be shown.
 
+Any query value may be a secret, and any may be what tells two files apart. So a query is replaced
+by its digest.
+"""
+
+import hashlib
 import re
 
 # Left for `re` to compile on first use, which most programs never come to.
@@ -13,40 +18,78 @@ USERINFO = r"""(?x)
         ) [^@\s]* @ (?: [^/?\s]* @ )?
     )
 """
-_QUERY = r"""(?x)
-    ( \? | \#(?=\w*token=) )
-    ( [^\s"'<>?]* = [^\s"<>]*? | [\w%+~.&:-]+? )
-    (?= :: (?: \w+ :: )* [\w+]+ ://   # the next link of an fsspec chain
-      | [:,)']* (?: [\s"<>] | $ )
+_BARE_USERINFO = r"""(?x)
+    (?<! [^\s"'<(] )
+    (?: [\w.%+-]+ : (?! // | : ) [^\s"'<>]+ @ (?= [\w.-]+ )
+      | [\w.%+-]+ @ (?= [\w-]+ (?: \. [\w-]+ )+ [:/] )   # not an e-mail address, nor icons@2x/
     )
 """
-_SECRET_PARAMETER = r"""(?xi)
-    [^=]* (?: sig | token | key | secret | pass | pwd | auth | cred | session | hmac | jwt
-            | policy | expires | x-amz- | x-goog- ) [^=]* =
-    | code=
-    | (?! id= | file= | name= ) [^=]* = [\w%+=~-]{24,} $   # a long opaque value is likely a token
-    | (?: [\w%+~:-]{16,} (?:==)? | eyJ[\w.-]+ ) $   # so is one with no name
-    | [\w-]* (?: token | secret ) [\w-]* $
+_QUERY = r"""(?x)
+    ( \? | \#(?=\w*token=) )
+    ( [\w%&=~+\[-] [^\s"<>]*? )
+    (?= :: (?: \w+ :: )* [\w+]+ ://   # the next link of an fsspec chain
+      | [:,;)']* (?: [\s"<>] | $ )
+    )
 """
+_DIGEST = r"~[0-9a-f]{12}(?:/.*)?"
+_FILE_NAME = r"[\w-]+(?:\.[^\W_]{1,4})+"
+_SIGNATURE = r"(?i)(?:^|&)(?:sig|signature|x-amz-signature|x-goog-signature)="
+# What S3, GCS, Azure and CloudFront add to a URL when they sign it.
+_SIGNING = r"""(?xi)
+    (?: x-amz-[\w-]+ | x-goog-[\w-]+ | sig | signature | expires | policy | key-pair-id
+      | awsaccesskeyid | googleaccessid | s[eprstv] | srt | spr | sip | sk(?:oid|tid|[tesv]) ) =
+"""
+_LONGEST_PATH = 4096
 
 
 def redact(text: str) -> str:
-    """Remove user names, passwords and secret query parameters from the URLs in `text`.
+    """Hide the user names, passwords and queries of the URLs in a message, with a scheme or not.
 
-    >>> redact("can't read https://ann:hunter2@example.com/a.tar?v=2&token=s3cret")
-    "can't read https://example.com/a.tar?v=2"
+    >>> redact("can't read https://ann:hunter2@example.com/a.tar?k=s3cret")
+    "can't read https://example.com/a.tar?~..."
     """
-    if "://" not in text or not ("@" in text or "?" in text or "#" in text):
+    if "@" in text:
+        text = re.sub(_BARE_USERINFO, "", re.sub(USERINFO, "", text))
+    if "?" not in text and "#" not in text:
         return text
-    return redact_queries(re.sub(USERINFO, "", text))
+
+    def shown(query: re.Match[str]) -> str:
+        before = text[max(query.start() - _LONGEST_PATH, 0) : query.start()]
+        path = re.split(r"""[\s"'<(]""", before)[-1]
+        may_be_url = not path.startswith(("/", ".", "~")) and ("/" in path or "=" in query[2])
+        return _digested(query) if "://" in path or may_be_url else query[0]
+
+    return re.sub(_QUERY, shown, text)
+
+
+def redact_path(path: str) -> str:
+    """The name under which a file travels in a pipeline: `redact`, but a local path is kept.
+
+    >>> redact_path("wget/photo.php?id=7"), redact_path("s3://key:secret@bucket/a.tar")
+    ('wget/photo.php?id=7', 's3://bucket/a.tar')
+
+    Two signatures of one file give the same name, and any other difference in a query does not.
+    """
+    if "://" not in path or not ("@" in path or "?" in path or "#" in path):
+        return path
+
+    def named(query: re.Match[str]) -> str:
+        # An archive's member may have a question mark in its name, and needs its extension.
+        return query[0] if re.fullmatch(_FILE_NAME, query[2]) else _digested(query)
+
+    return re.sub(_QUERY, named, re.sub(USERINFO, "", path))
 
 
 def redact_queries(text: str) -> str:
-    """Remove secret query parameters from `text`, whose URLs may lack a scheme and a host."""
-    return re.sub(_QUERY, _public_query, text)
+    """Hide every query in `text`, whose URLs may lack a scheme and a host."""
+    return re.sub(_QUERY, _digested, text)
 
 
-def _public_query(query: re.Match[str]) -> str:
-    pairs, is_secret = query[2].split("&"), re.compile(_SECRET_PARAMETER).match
-    kept = [pair for pair in pairs if not any(map(is_secret, re.split("[;#]", pair)))]
-    return query[1] + "&".join(kept) if kept else ""
+def _digested(query: re.Match[str]) -> str:
+    text = query[2]
+    if re.fullmatch(_DIGEST, text):
+        return query[0]
+    if re.search(_SIGNATURE, text):
+        text = "&".join(pair for pair in text.split("&") if not re.match(_SIGNING, pair))
+    digest = hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]
+    return f"?~{digest}" if text else ""

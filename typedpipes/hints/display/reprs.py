@@ -27,7 +27,7 @@ _MAX_STRING = 60
 _MAX_ITEMS = 6
 _MAX_URL = 8192
 _CHEAP = (
-    *(types.NoneType, types.GenericAlias, numbers.Number, range, os.PathLike, uuid.UUID),
+    *(types.NoneType, types.GenericAlias, sentinel, numbers.Number, range, os.PathLike, uuid.UUID),
     *(datetime.date, datetime.time, datetime.timedelta),
     *(np.generic, np.dtype, torch.dtype, torch.device),
 )
@@ -89,7 +89,7 @@ def _contents(value: Any, depth: int) -> str:
         return abridged(texts, _MAX_ITEMS) if depth else "..."
 
     name = type(value).__name__
-    if isinstance(value, dict):
+    if isinstance(value, dict | frozendict):
         return "{" + some(f"{inner(key)}: {inner(item)}" for key, item in value.items()) + "}"
     if isinstance(value, set | frozenset):
         return "{" + some(map(inner, value)) + "}"
@@ -112,7 +112,8 @@ def _field_names(value: Any) -> list[str]:
 
 def _array_facts(array: Any) -> str:
     if isinstance(array, np.ndarray):
-        return f"shape {array.shape}, {array.dtype}"
+        kind = {"U": "strings", "T": "strings", "S": "bytes"}.get(array.dtype.kind, array.dtype)
+        return f"shape {array.shape}, {kind}"
     shape = "ragged shape" if array.is_nested else f"shape {tuple(array.shape)}"
     device = "" if array.is_cpu else f", on {array.device}"
     return f"{shape}, {dtype_name(array.dtype)}{device}"

@@ -2,17 +2,17 @@
 
 import types
 from collections.abc import Iterable
-from typing import Annotated, Literal, Union, get_args
+from typing import Annotated, Any, Literal, Union, get_args
 
 import numpy as np
 import torch
 
 from typedpipes.hints.display.reprs import abridged, clipped, short_repr
 from typedpipes.hints.model.arrays import DTypes, Shape, array_constraints, array_spec, dtype_name
-from typedpipes.hints.model.forms import forms_of, is_jaxtyping
+from typedpipes.hints.model.forms import Unchecked, forms_of, is_jaxtyping
 from typedpipes.hints.model.generics import type_of
 from typedpipes.hints.model.scopes import reference_text
-from typedpipes.hints.model.syntax import Hint, origin_of, unpacked
+from typedpipes.hints.model.syntax import Hint, annotate, origin_of, unpacked
 
 _ANY_SHAPE = ("Any", "tuple[Any, ...]", "tuple[int, ...]", "_AnyShape")
 
@@ -37,6 +37,8 @@ def format_hint(hint: Hint) -> str:
         return " | ".join(map(format_hint, args))
     if origin is Literal:
         return f"Literal[{abridged(map(short_repr, args), 12)}]"
+    if origin is Annotated and args[-1] is Unchecked:
+        return format_hint(annotate(args[0], args[1:-1]))
     if origin is Annotated:
         return f"Annotated[{', '.join([format_hint(args[0]), *map(_metadata, args[1:])])}]"
     if origin is np.ndarray and len(args) == 2 and format_hint(args[0]) in _ANY_SHAPE:
@@ -50,9 +52,11 @@ def _listed(hints: Iterable[Hint]) -> str:
     return ", ".join(map(format_hint, hints))
 
 
-def _metadata(item: object) -> str:
+def _metadata(item: Any) -> str:
     if isinstance(item, torch.dtype | np.dtype):
         return dtype_name(item)
+    if hasattr(item, "metadata") and type(item).__module__ == "pydantic.fields":
+        return ", ".join(map(_metadata, item.metadata)) or "Field()"
     return item.__name__ if isinstance(item, type) else clipped(repr(item))
 
 

@@ -2,13 +2,17 @@
 
 import datetime
 import functools
+import math
 import operator
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 lazy import annotated_types as at
+lazy from jaxtyping import _storage as jaxtyping_scopes
 
+from typedpipes.hints.extensions import Registered, registered
 from typedpipes.hints.model.arrays import (
     ARRAYS,
     DTypes,
@@ -18,6 +22,7 @@ from typedpipes.hints.model.arrays import (
     is_finite,
 )
 from typedpipes.hints.model.forms import Form, is_jaxtyping
+from typedpipes.hints.model.syntax import unpacked
 
 _COMPARE = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
@@ -45,8 +50,12 @@ class Bound(NamedTuple):
             return False
         return not (self._admits(other.limit) and other._admits(self.limit))
 
+    def compared(self, measure: Any) -> Any:
+        """Whether a number is within the limit, or which elements of an array are."""
+        return _COMPARE[self.symbol](measure, self.limit)
+
     def _admits(self, measure: Any) -> bool:
-        return _everywhere(_COMPARE[self.symbol](measure, self.limit))
+        return _everywhere(self.compared(measure))
 
 
 class Condition(NamedTuple):
@@ -56,46 +65,93 @@ class Condition(NamedTuple):
     holds: Callable[[Any], object]
 
 
-type Constraint = Shape | DTypes | Bound | Condition
+class Jaxtyping(NamedTuple):
+    """An annotation of jaxtyping's, which is left to judge a value itself."""
+
+    annotation: Any
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names in its shape."""
+        return tuple(re.findall(r"[^\W\d_]\w*", self.annotation.dim_str))
+
+    def holds(self, value: object, sizes: dict[str, Any] | None = None) -> bool:
+        """Whether `value` passes, given the `sizes` of its record, which this adds to."""
+        sizes = {} if sizes is None else sizes
+        # A scope of its own, or the sizes would mix with those of a `@jaxtyped` caller.
+        single, variadic, _, _ = jaxtyping_scopes.push_shape_memo({})
+        try:
+            for name, size in sizes.items():
+                (variadic if name[0] == "*" else single)[name.lstrip("*")] = size
+            if not isinstance(value, self.annotation):
+                return False
+        except sys.modules["jaxtyping"].AnnotationError:
+            return True  # A size such as "n+1", where nothing has bound `n`.
+        finally:
+            jaxtyping_scopes.pop_shape_memo()
+        sizes.update(single | {f"*{name}": shape for name, shape in variadic.items()})
+        return True
+
+
+type Constraint = Shape | DTypes | Bound | Condition | Jaxtyping | Registered
+
+_BOUNDS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "min_length": ">=", "max_length": "<="}
+FINITE = Condition(Finite, is_finite)
 
 
 def constraints_of(form: Form) -> list[Constraint]:
     """Everything that a form's metadata enforces. Metadata of other libraries is ignored."""
-    return [*array_constraints(form), *_value_constraints(form.metadata)]
+    found = [*array_constraints(form), *_value_constraints(form.metadata)]
+    return [checker, *found] if (checker := registered(form.bare, form.metadata)) else found
 
 
-def _value_constraints(metadata: Iterable[Any]) -> Iterator[Bound | Condition]:
+def is_left_to_checker(constraints: Iterable[Constraint]) -> bool:
+    """Whether a checker that is registered with typeguard takes the place of the class's check."""
+    return any(isinstance(each, Registered) and each.decides for each in constraints)
+
+
+def _value_constraints(metadata: Iterable[Any]) -> Iterator[Constraint]:
     for item in metadata:
+        library = type(item).__module__.partition(".")[0]
         if item is Finite or isinstance(item, Finite):
-            yield Condition(Finite, is_finite)
+            yield FINITE
         elif is_jaxtyping(item):
-            yield Condition(item, functools.partial(_passes_jaxtyping, item))
+            yield Jaxtyping(item)
+        elif (grouped := unpacked(item)) is not None:
+            yield from _value_constraints([grouped])
+        elif library == "pydantic" and isinstance(getattr(item, "metadata", None), list):
+            yield from _value_constraints(item.metadata)
+        elif library in ("msgspec", "pydantic"):
+            yield from _from_attributes(item)
         elif "annotated_types" in sys.modules:  # Otherwise the metadata can't be theirs.
             yield from _from_annotated_types(item)
 
 
-def _from_annotated_types(item: Any) -> Iterator[Bound | Condition]:
+def _from_attributes(item: object) -> Iterator[Bound | Condition]:
+    """The three libraries give their constraints the same names."""
+    for name, symbol in _BOUNDS.items():
+        if (limit := getattr(item, name, None)) is not None:
+            yield Bound(symbol, limit, of_length=name.endswith("length"))
+    if (step := getattr(item, "multiple_of", None)) is not None:
+        yield Condition(("multiple_of", step), functools.partial(_is_multiple, step))
+    if (pattern := getattr(item, "pattern", None)) is not None:
+        yield Condition(("pattern", pattern), functools.partial(re.search, pattern))
+    if getattr(item, "allow_inf_nan", None) is False:
+        yield FINITE
+    if isinstance(aware := getattr(item, "tz", None), bool):
+        yield Condition(("tz", aware), functools.partial(_in_zone, ... if aware else None))
+
+
+def _from_annotated_types(item: Any) -> Iterator[Constraint]:
     match item:
-        case at.Gt(gt=limit):
-            yield Bound(">", limit)
-        case at.Ge(ge=limit):
-            yield Bound(">=", limit)
-        case at.Lt(lt=limit):
-            yield Bound("<", limit)
-        case at.Le(le=limit):
-            yield Bound("<=", limit)
-        case at.MinLen(min_length=limit):
-            yield Bound(">=", limit, of_length=True)
-        case at.MaxLen(max_length=limit):
-            yield Bound("<=", limit, of_length=True)
-        case at.MultipleOf(multiple_of=step):
-            yield Condition(item, lambda value: _everywhere(value % step == 0))
         case at.Predicate(func=predicate):
             yield Condition(item, lambda value: _everywhere(predicate(value)))
         case at.Timezone(tz=zone):
             yield Condition(item, functools.partial(_in_zone, zone))
         case at.GroupedMetadata() if not isinstance(item, type):
             yield from _value_constraints(item)
+        case at.BaseMetadata():
+            yield from _from_attributes(item)
 
 
 def _everywhere(result: Any) -> bool:
@@ -108,11 +164,10 @@ def _in_zone(zone: object, moment: datetime.datetime | datetime.time) -> bool:
     return zone == (str(moment.tzinfo) if isinstance(zone, str) else moment.tzinfo)
 
 
-def _passes_jaxtyping(annotation: type, value: object) -> bool:
-    try:
-        return isinstance(value, annotation)
-    except sys.modules["jaxtyping"].AnnotationError:
-        return True  # A size such as "n+1" whose `n` is bound by another field.
+def _is_multiple(step: Any, value: Any) -> bool:
+    if isinstance(value, float):  # 0.3 is a multiple of 0.1, though not in binary.
+        return math.isclose(round(value / step) * step, value)
+    return _everywhere(value % step == 0)
 
 
 def implies(have: Constraint, want: Constraint) -> bool:
@@ -122,8 +177,10 @@ def implies(have: Constraint, want: Constraint) -> bool:
             return names <= allowed
         case Bound() as first, Bound() as second:
             return _if_comparable(first.implies, second)
-        case Condition(metadata=first), Condition(metadata=second):
+        case (Condition(first), Condition(second)) | (Jaxtyping(first), Jaxtyping(second)):
             return first is second or first == second
+        case Registered(), Registered():
+            return have == want
     return False
 
 

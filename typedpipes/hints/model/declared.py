@@ -1,7 +1,10 @@
 """The hints that a function or class declares, whatever else its annotations hold."""
 
+import contextlib
 import dataclasses
+import inspect
 from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 from typedpipes.hints.model.forms import is_type, may_be_argument, wanted_arity
 from typedpipes.hints.model.resolution import Resolver, name_of, warn_unchecked
@@ -14,6 +17,7 @@ from typedpipes.hints.model.scopes import (
 from typedpipes.hints.model.syntax import Hint, map_children
 
 _MARKERS = (dataclasses.KW_ONLY, TypeAlias)
+_complete: WeakKeyDictionary[object, dict[str, Hint]] = WeakKeyDictionary()
 
 
 def annotations_of(
@@ -29,6 +33,11 @@ def annotations_of(
     that is not a type, such as `np.array`, becomes `Any` with one warning, even if `strict`.
     """
     target = annotated_object(fn_or_class)
+    if inspect.isfunction(target) and not localns:
+        with contextlib.suppress(NameError):  # Not kept, because the name may yet be defined.
+            if target not in _complete:
+                _complete[target] = resolve_all(raw_annotations(target), target, strict=True)
+            return dict(_complete[target])
     owners = reversed(target.__mro__) if isinstance(target, type) else [target]
     hints: dict[str, Hint] = {}
     for owner in owners:

@@ -23,6 +23,7 @@ from typing import (
 
 import torch
 
+from typedpipes.hints.extensions import registered
 from typedpipes.hints.model.resolution import Resolver, resolve
 from typedpipes.hints.model.scopes import caller_scope, reference_text, remember_running_scopes
 from typedpipes.hints.model.syntax import (
@@ -36,8 +37,10 @@ from typedpipes.hints.model.syntax import (
     join,
     origin_of,
     spliced,
+    subscript,
     substitute,
     unpacked,
+    variables_in,
     walk,
 )
 
@@ -49,7 +52,8 @@ _SYNONYMS: dict[Hint, Hint] = {
     typing.BinaryIO: IO[bytes],
     typing.TextIO: IO[str],
     typing.LiteralString: str,
-    **dict.fromkeys([Any, typing.Self, typing.Final, typing.ClassVar, typing.TypeForm], Any),
+    **dict.fromkeys([Any, typing.Self, typing.Final, typing.ClassVar], Any),
+    typing.TypeForm: typing.TypeForm[Any],
     **dict.fromkeys([Never, typing.NoReturn], Never),
 }
 # These accept any subscript at run time.
@@ -57,6 +61,14 @@ _ARITIES: dict[Hint, int] = {
     **dict.fromkeys([list, set, frozenset, abc.Iterable, abc.Iterator, abc.Sequence, abc.Set], 1),
     **dict.fromkeys([dict, abc.Mapping, abc.MutableMapping], 2),
 }
+
+
+class AnyHint:
+    """The origin of the form of `TypeForm[T]`, whose values have no class in common."""
+
+
+class Unchecked:
+    """Metadata that leaves a record's class, and makes its fields `Any`."""
 
 
 class Form(NamedTuple):
@@ -72,6 +84,11 @@ class Form(NamedTuple):
     def hint(self) -> Hint:
         """The form as a hint again."""
         return annotate(self.bare, self.metadata)
+
+
+def is_unchecked(form: Form) -> bool:
+    """Whether a record's fields are left out of account."""
+    return any(item is Unchecked for item in form.metadata)
 
 
 def forms_of(hint: Hint) -> list[Form]:
@@ -95,20 +112,30 @@ def _forms(
             yield from _forms(member, metadata, new_types, (*within, bare))
     elif origin is Literal:
         yield Form(bare, Literal, get_args(bare), metadata, new_types)
+    elif origin is typing.TypeForm:
+        yield Form(bare, AnyHint, get_args(bare), metadata, new_types)
     elif origin in GUARDS:
         yield Form(bool, bool, (), metadata, new_types)
     elif origin is types.NoneType:
         yield Form(origin, origin, (), (), new_types)  # Constraints on `X | None` are about X.
+    elif isinstance(bare, sentinel):
+        yield Form(subscript(Literal, [bare]), Literal, (bare,), (), new_types)
     elif isinstance(origin, type):
         yield Form(bare, origin, get_args(bare), metadata, new_types)
     elif origin is not Never:
-        yield Form(Any, Any, (), metadata, new_types)
+        yield Form(bare if registered(bare) else Any, Any, (), metadata, new_types)
 
 
 def upper_bound(variable: TypeVar) -> Hint:
     """The widest hint that a type variable may stand for."""
     limits = variable.__constraints__ or (variable.__bound__ or Any,)
     return join(resolve(list(limits), variable, {variable.__name__: variable}))
+
+
+def at_bounds(hint: Hint) -> Hint:
+    """`hint` with each type variable replaced by the widest hint that it may stand for."""
+    variables = (each for each in variables_in(hint) if isinstance(each, TypeVar))
+    return substitute(hint, {variable: upper_bound(variable) for variable in variables})
 
 
 def layers(hint: Hint) -> list[Hint]:
@@ -285,11 +312,12 @@ def is_type(hint: object) -> bool:
     """Whether `hint` is a type, leaving its arguments aside."""
     if any(hint is special for special in (Annotated, Union)):
         return False
-    kinds = (type, Recursion, *VARIABLES, TypeAliasType, NewType)
+    kinds = (type, sentinel, Recursion, *VARIABLES, TypeAliasType, NewType)
     return (
         isinstance(hint, kinds)
         or origin_of(hint) is not None
         or any(hint is special for special in _SYNONYMS)
+        or registered(hint) is not None
     )
 
 

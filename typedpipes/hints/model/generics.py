@@ -13,10 +13,10 @@ from typedpipes.hints.model.ancestry import (
     lineage,
     parameters_of,
 )
-from typedpipes.hints.model.declared import annotations_of
 from typedpipes.hints.model.forms import Form, TupleLayout, forms_of, tuple_layout, union_of
 from typedpipes.hints.model.records import extra_items, fields_of, record_kind
 from typedpipes.hints.model.syntax import Hint, subscript, substitute
+from typedpipes.hints.model.trust import heeded_annotations
 
 _FIXED_ITEMS: dict[Any, Hint] = {
     str: str,
@@ -160,7 +160,7 @@ def _iterated(ancestors: list[Hint]) -> Hint:
         for ancestor in ancestors:
             if function := vars(class_of(ancestor)).get(method):
                 try:
-                    returns = annotations_of(function, strict=True).get("return", Any)
+                    returns = heeded_annotations(function, strict=True).get("return", Any)
                 except NameError:
                     return Any  # No warning: the user asked about the class, not its methods.
                 returns = substitute(returns, bindings_of(ancestor))

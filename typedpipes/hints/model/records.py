@@ -11,7 +11,7 @@ lazy import msgspec
 
 from typedpipes.hints.model.ancestry import bindings_of, class_of, is_typeddict, lineage
 from typedpipes.hints.model.declared import annotations_of, resolve_all
-from typedpipes.hints.model.forms import layers, unwrap
+from typedpipes.hints.model.forms import Unchecked, layers, unwrap
 from typedpipes.hints.model.resolution import resolve
 from typedpipes.hints.model.scopes import raw_annotations
 from typedpipes.hints.model.syntax import (
@@ -82,11 +82,14 @@ def fields_of(hint: Hint) -> dict[str, Field] | None:
     """
     if record_kind(hint) is None:
         return None
-    bare = unwrap(hint)[0]
+    bare, metadata = unwrap(hint)
     try:
-        return dict(_complete_fields(bare))
+        fields = _complete_fields(bare)
     except NameError:  # Not cached, because the name may yet be defined.
-        return _fields(bare, strict=False)
+        fields = _fields(bare, strict=False)
+    if any(item is Unchecked for item in metadata):
+        return {name: field._replace(hint=Any) for name, field in fields.items()}
+    return dict(fields)
 
 
 @memoized

@@ -7,7 +7,13 @@ from collections import ChainMap
 from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Unpack
 
-from typedpipes.hints.model.scopes import Namespace, annotated_object, reference_text, scope_of
+from typedpipes.hints.model.scopes import (
+    Namespace,
+    annotated_object,
+    is_installed,
+    reference_text,
+    scope_of,
+)
 from typedpipes.hints.model.syntax import (
     Hint,
     Recursion,
@@ -46,7 +52,7 @@ def name_of(owner: object) -> str:
 def warn_unchecked(owner: object, problem: str, fix: str) -> None:
     """Warn, once, that a part of `owner`'s annotations is taken as `Any`."""
     identity = f"{getattr(owner, '__module__', '')}: {problem}"
-    if identity not in _warned:
+    if identity not in _warned and not is_installed(owner):  # The user could not fix that.
         warnings.warn(f"{problem}, so that part is not checked. {fix}", stacklevel=4)
         _warned.add(identity)
 

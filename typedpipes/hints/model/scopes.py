@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import functools
 import inspect
+import os
 import re
 import sys
 from annotationlib import Format, get_annotations
@@ -18,6 +19,9 @@ type Namespace = Mapping[str, Any]
 
 # An attribute rather than a table, so that it travels to workers with a pickled local class.
 _REMEMBERED = "__typedpipes_scope__"
+_THIS_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_STANDARD_LIBRARY = os.path.dirname(inspect.__file__) + os.sep
+_PACKAGE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 
 
 def scope_of(owner: object, localns: Namespace | None = None) -> Namespace:
@@ -100,6 +104,17 @@ def annotated_object(fn: Any) -> Any:
         else:
             break
     return fn
+
+
+def is_installed(definition: object) -> bool:
+    """Whether a function or class comes from Python or an installed package other than this one."""
+    module = sys.modules.get(getattr(definition, "__module__", ""))
+    # `functools.wraps` changes a function's `__module__`, but not its globals.
+    names = getattr(definition, "__globals__", None) or getattr(module, "__dict__", {})
+    file = names.get("__file__") or ""
+    if not file or file.startswith(_THIS_PACKAGE):
+        return False
+    return file.startswith(_STANDARD_LIBRARY) or not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep))
 
 
 def raw_annotations(owner: Any) -> dict[str, Hint]:

@@ -22,6 +22,7 @@ from typedpipes.hints.model.syntax import (
     substitute,
     variables_in,
 )
+from typedpipes.hints.model.trust import heeded_annotations, own_part
 
 
 class CallSignature(NamedTuple):
@@ -53,8 +54,9 @@ def signature_of(fn: object) -> CallSignature:
     fn, instance = _callee(fn)
     target = annotated_object(fn)
     if isinstance(cls := class_of(target), type):
-        return _constructor(fn, target, cls)
-    hints = _as_seen_from(instance, target, annotations_of(target))
+        made = _constructor(fn, target, cls)
+        return made._replace(returns=own_part(made.returns))
+    hints = _as_seen_from(instance, target, heeded_annotations(fn))
     returns = hints.get("return", Any)
     if inspect.iscoroutinefunction(fn):
         returns = subscript(abc.Coroutine, [Any, Any, returns])
@@ -82,7 +84,7 @@ def method_signature(hint: Hint, name: str) -> CallSignature:
     method = inspect.getattr_static(cls, name, None)
     if not (isinstance(cls, type) and inspect.isfunction(method)):
         return CallSignature()
-    hints = _as_seen_from(hint, annotated_object(method), annotations_of(method))
+    hints = _as_seen_from(hint, annotated_object(method), heeded_annotations(method))
     return _read(functools.partial(method, None), hints, hints.get("return", Any))
 
 
@@ -136,10 +138,10 @@ def _constructor(fn: Any, hint: Hint, cls: Any) -> CallSignature:
         return _read(cls if fn is hint else fn, hints, hints["return"])
     if record_kind(cls) == "namedtuple":
         bindings = bindings_of(hint)
-        hints = {name: substitute(h, bindings) for name, h in annotations_of(cls).items()}
+        hints = {name: substitute(h, bindings) for name, h in heeded_annotations(cls).items()}
     else:
         method = annotated_object(cls.__init__ if inspect.isfunction(cls.__init__) else cls.__new__)
-        hints = _as_seen_from(hint, method, annotations_of(method))
+        hints = _as_seen_from(hint, method, heeded_annotations(method))
     return _read(cls if fn is hint else fn, hints, hint)
 
 
@@ -152,7 +154,7 @@ def _factory_hints(hint: Hint, cls: Any) -> dict[str, Hint]:
         first = next(iter(written_signature(method).parameters), "")
         own = (*cls.__mro__[:-1], typing.Self, *variables_in(hints.get(first)))
         if class_of(hints["return"]) not in own:
-            return hints
+            return {"return": Any} | _as_seen_from(hint, method, heeded_annotations(method))
     return {}
 
 

@@ -18,6 +18,8 @@ from typing import (
     get_args,
 )
 
+from typedpipes.hints.extensions import lookups
+
 type Hint = Any
 
 VARIABLES = (TypeVar, ParamSpec, TypeVarTuple)
@@ -189,14 +191,14 @@ def _key(hint: Hint, within: tuple[Recursion, ...]) -> object:
 
 
 def memoized[R](function: Callable[[Hint], R]) -> Callable[[Hint], R]:
-    """Cache a function of one hint."""
+    """Cache a function of one hint, until another checker is registered with typeguard."""
 
     @functools.lru_cache(maxsize=2048)
-    def cached(keyed: Keyed) -> R:
+    def cached(keyed: Keyed, *_: object) -> R:
         return function(keyed.hint)
 
     @functools.wraps(function)
     def lookup(hint: Hint) -> R:
-        return cached(Keyed(hint))
+        return cached(Keyed(hint), *lookups())
 
     return lookup

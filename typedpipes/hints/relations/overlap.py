@@ -6,12 +6,13 @@ from typing import Any, Literal, Never, is_protocol
 import numpy as np
 
 from typedpipes.hints.model.ancestry import admitted_classes, is_subclass, is_typeddict
-from typedpipes.hints.model.constraints import constraints_of, excludes, holds
-from typedpipes.hints.model.forms import Form, forms_of, require_hint
+from typedpipes.hints.model.constraints import constraints_of, excludes, holds, is_left_to_checker
+from typedpipes.hints.model.forms import AnyHint, Form, forms_of, require_hint
 from typedpipes.hints.model.generics import layout_of, type_arguments
 from typedpipes.hints.model.syntax import Hint, Keyed
 from typedpipes.hints.relations.subtyping import (
     MAX_HINT_DEPTH,
+    Subtyping,
     issubtype,
     literal_in,
     paired_keys,
@@ -29,6 +30,18 @@ def overlaps(a: Hint, b: Hint) -> bool:
     account.
     """
     return _Overlap().of(require_hint(a), require_hint(b))
+
+
+def may_fit(a: Hint, b: Hint) -> bool:
+    """Whether `a` is a subtype of `b`, but for shapes, limits and keys on which `a` is silent.
+
+    >>> from typing import Annotated
+    >>> from annotated_types import Ge
+    >>> may_fit(int, Annotated[int, Ge(0)]), may_fit(int | None, int)
+    (True, False)
+    """
+    coarse = Subtyping(gradual=True, coarse=True)
+    return issubtype(a, b) or (coarse.fits(require_hint(a), require_hint(b)) and overlaps(a, b))
 
 
 class _Overlap:
@@ -49,11 +62,13 @@ class _Overlap:
             self._open.pop()
 
     def _forms(self, a: Form, b: Form) -> bool:
+        if is_left_to_checker(constraints_of(a) + constraints_of(b)):
+            return True
         if a.origin is Literal or b.origin is Literal:
             return self._literal(a, b) if a.origin is Literal else self._literal(b, a)
         if any(excludes(x, y) for x in constraints_of(a) for y in constraints_of(b)):
             return False
-        if {a.origin, b.origin} & {Any, object}:
+        if {a.origin, b.origin} & {Any, object, AnyHint}:
             return True
         if is_typeddict(a.origin) and is_typeddict(b.origin):
             return self._typeddicts(a.bare, b.bare)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeForm, TypeVar, TypeVarTuple, get_args
 from typedpipes.hints.model.ancestry import class_of, is_subclass
 from typedpipes.hints.model.forms import (
     GUARDS,
+    at_bounds,
     forms_of,
     union_members,
     union_of,
@@ -24,6 +25,7 @@ from typedpipes.hints.model.syntax import (
     unpacked,
     variables_in,
 )
+from typedpipes.hints.model.trust import is_binding_only, unconstrained
 from typedpipes.hints.relations.subtyping import issubtype
 
 
@@ -175,20 +177,24 @@ class _Solver:
         taken = signature.taking(len(declared.parameters))
         given, own = self.given(), _Solver({})
         for slot, parameter in zip(declared.parameters, taken, strict=False):
-            self.ask(slot, _erased(parameter))
+            self.ask(slot, at_bounds(parameter))
             own.supply(parameter, substitute(slot, given))
         for parameter in signature.parameters[len(taken) : signature.required]:
             own._give_up(parameter)
-        self.supply(declared.returns, substitute(signature.returns, own.given()))
+        # A function that keeps an array's type need not keep its shape or its dtype.
+        kept = {
+            variable: unconstrained(hint) if is_binding_only() or _is_bounded(variable) else hint
+            for variable, hint in own.given().items()
+        }
+        self.supply(declared.returns, substitute(signature.returns, kept))
+
+
+def _is_bounded(variable: object) -> bool:
+    return isinstance(variable, TypeVar) and upper_bound(variable) is not Any
 
 
 def _guards_in(patterns: list[Hint]) -> list[Hint]:
     return [pattern for pattern in patterns if origin_of(pattern) in GUARDS]
-
-
-def _erased(hint: Hint) -> Hint:
-    variables = (v for v in variables_in(hint) if isinstance(v, TypeVar))
-    return substitute(hint, {variable: upper_bound(variable) for variable in variables})
 
 
 def _aligned(narrow: Hint, wide: Hint) -> list[tuple[Hint, Hint]] | None:

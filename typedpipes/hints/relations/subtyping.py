@@ -16,8 +16,14 @@ from typedpipes.hints.model.ancestry import (
     parameters_of,
 )
 from typedpipes.hints.model.arrays import DTypes, Shape
-from typedpipes.hints.model.constraints import Condition, constraints_of, holds, implies
-from typedpipes.hints.model.forms import Form, forms_of, is_jaxtyping, require_hint
+from typedpipes.hints.model.constraints import (
+    Jaxtyping,
+    constraints_of,
+    holds,
+    implies,
+    is_left_to_checker,
+)
+from typedpipes.hints.model.forms import AnyHint, Form, forms_of, is_unchecked, require_hint
 from typedpipes.hints.model.generics import layout_of, type_arguments
 from typedpipes.hints.model.records import (
     Field,
@@ -68,10 +74,13 @@ class _Names:
 
 
 class Subtyping:
-    """One comparison. It is `gradual` if an unknown part of the narrower hint fits anything."""
+    """One comparison. It is `gradual` if an unknown part of the narrower hint fits anything.
 
-    def __init__(self, gradual: bool) -> None:
-        self._gradual = gradual
+    It is `coarse` if constraints and the keys of a plain dict count as unknown too.
+    """
+
+    def __init__(self, gradual: bool, coarse: bool = False) -> None:
+        self._gradual, self._coarse = gradual, coarse
         self._open: list[tuple[Keyed, Keyed]] = []
 
     def fits(self, a: Hint, b: Hint, names: _Names | None = None) -> bool:
@@ -107,7 +116,13 @@ class Subtyping:
     def _form_fits(self, a: Form, b: Form, names: _Names) -> bool:
         if self._gradual and not set(b.new_types) <= set(a.new_types):
             return False
-        return self._bare_fits(a, b, names) and self._constraints_follow(a, b, names)
+        if not self._gradual and is_unchecked(a) and b.origin not in (Any, object):
+            return is_unchecked(b) and Keyed(a.bare) == Keyed(b.bare)
+        if self._coarse and is_left_to_checker(constraints_of(b)):
+            return True
+        return self._bare_fits(a, b, names) and (
+            self._coarse or self._constraints_follow(a, b, names)
+        )
 
     def _bare_fits(self, a: Form, b: Form, names: _Names) -> bool:
         if b.origin in (Any, object):
@@ -120,7 +135,11 @@ class Subtyping:
             cls = type(a.args[0])
             a = Form(cls, cls, ())
         if is_typeddict(b.origin):
-            return is_typeddict(a.origin) and self._keys_fit(a.bare, b.bare)
+            if is_typeddict(a.origin):
+                return self._keys_fit(a.bare, b.bare)
+            return self._coarse and issubclass(a.origin, abc.Mapping)
+        if b.origin is AnyHint and a.origin is type:
+            a = a._replace(origin=AnyHint)
         if is_protocol(b.origin) and not is_subclass(a.origin, b.origin):
             return self._gradual and self._implements(a, b)
         if not self._class_fits(a.origin, b.origin):
@@ -144,8 +163,8 @@ class Subtyping:
         return all(any(is_subclass(c, base) for base in admitted_classes(b)) for c in candidates)
 
     def _arguments_fit(self, a: Form, b: Form) -> bool:
-        if not b.args:
-            return True
+        if not b.args or b.origin is AnyHint:
+            return all(map(self.fits, a.args, b.args, strict=False))
         if not self._gradual and is_typeddict(a.origin) and extra_items(a.bare) is object:
             a = Form(dict, dict, ())  # The check does not look at an open TypedDict's other keys.
         have = type_arguments(a.bare, b.origin) or ()
@@ -230,7 +249,7 @@ class Subtyping:
                 met = any(_shape_fits(have, want, names) for have in reversed(shapes))
             elif isinstance(want, DTypes) and not any(isinstance(c, DTypes) for c in known):
                 met = self._gradual and a.origin is np.ndarray  # It means `NDArray[Any]`.
-            elif isinstance(want, Condition) and is_jaxtyping(want.metadata) and self._gradual:
+            elif isinstance(want, Jaxtyping) and self._gradual:
                 met = True  # Its shape and dtypes are among the other constraints.
             else:
                 met = any(implies(have, want) for have in known)

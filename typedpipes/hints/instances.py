@@ -40,7 +40,7 @@ def input_fields(hint: Hint) -> dict[str, Field] | None:
         initial = attribute_hints(hint).items()
         hints = {n: each.type for n, each in initial if isinstance(each, dataclasses.InitVar)}
     names = {} if own_init else {field.alias: name for name, field in fields.items()}
-    inputs = {}
+    inputs: dict[str, Field] = {}
     for parameter in written_signature(cls).parameters.values():
         if parameter.kind is parameter.VAR_KEYWORD:
             inputs = fields | inputs
@@ -75,7 +75,7 @@ def record_builder(hint: Hint) -> Callable[[Mapping[str, Any]], Any]:
             f"msgspec Struct or frozendict, but got {hint!r}"
         )
     if kind in ("typeddict", "frozendict"):
-        return dict if kind == "typeddict" else cls  # type: ignore[no-any-return]
+        return dict if kind == "typeddict" else cls
 
     def build(values: Mapping[str, Any]) -> Any:
         if kind == "pydantic":  # By name too, for a field whose alias is a path.
@@ -163,7 +163,7 @@ def _replaced(record: Any, changes: Mapping[Any, Any]) -> Any:
 
 
 def _revalidated(record: Any, changes: Mapping[str, Any]) -> Any:
-    cls = type(record)
+    cls = record.__class__
     config = getattr(cls, "model_config", None)
     frozen = config is None or config.get("frozen")
     if frozen or len(changes) > 1 or any(f.frozen for f in cls.__pydantic_fields__.values()):
