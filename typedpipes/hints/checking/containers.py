@@ -3,17 +3,17 @@
 import functools
 from collections import abc
 from collections.abc import Callable, Iterable, Iterator
-from operator import countOf
 from typing import Any
+
+lazy import msgspec
 
 from typedpipes.hints.checking.codegen import Code, Mismatch
 from typedpipes.hints.checking.rules import Absent, Anything, Instance, Part, Rule, Sizes
 from typedpipes.hints.display.errors import Attribute
 from typedpipes.hints.display.reprs import abridged, short_repr
 
-# From this length on, one pass in C over a list of scalars beats a loop.
+# From this length on, one pass in C over a list of ints beats a loop.
 _LONG = 24
-_SCALARS = (int, float, str, bytes, bool)
 _CONCRETE = (list, tuple, set, frozenset, dict)
 
 
@@ -28,11 +28,15 @@ class Items(Rule):
         self._outer.emit(code, value)
         if not issubclass(self._cls, _CONCRETE):
             value = code.variable(f"{code.constant(_readable)}({value})")
-        if isinstance(self._item, Instance) and self._item.cls in _SCALARS:
-            quick = code.constant(_quick_accept(self._item.cls))
-            with code.block(f"if len({value}) < {_LONG} or not {quick}({value})"):
-                self._emit_loop(code, value)
+        cls = self._item.cls if isinstance(self._item, Instance) else None
+        if cls is int:
+            unproven = f"len({value}) < {_LONG} or not {code.constant(_ints_test())}({value})"
+        elif cls is str:
+            # In C, this refuses what is not a string. It stops early only at an empty one.
+            unproven = f"''.startswith(tuple({value}))"
         else:
+            return self._emit_loop(code, value)
+        with code.block(f"if {unproven}"):
             self._emit_loop(code, value)
 
     def _emit_loop(self, code: Code, value: str) -> None:
@@ -58,28 +62,17 @@ def _readable(value: Any) -> abc.Collection[Any]:
 
 
 @functools.cache
-def _quick_accept(cls: type) -> Callable[[Any], bool]:
-    """A fast test that passes no wrong collection of `cls`, but may fail a right one."""
-
-    def all_exact(items: Any) -> bool:
-        return (type(items) is range and cls is int) or countOf(map(type, items), cls) == len(items)
-
-    if cls is not int:
-        return all_exact
-    from msgspec import Struct, ValidationError, convert
-
-    class Ints(Struct, array_like=True, gc=False):
-        """msgspec would analyse a bare hint again on each call."""
-
-        items: tuple[int, ...]
+def _ints_test() -> Callable[[Any], bool]:
+    """A test in C that passes no wrong collection of ints, but fails some right ones."""
+    # msgspec analyses a bare hint on each call, and a Struct's field only once.
+    holder = msgspec.defstruct("Ints", [("items", tuple[int, ...])], array_like=True, gc=False)
+    convert = msgspec.convert
 
     def all_ints(items: Any) -> bool:
-        if type(items) is not list:
-            return all_exact(items)
         try:
-            convert((items,), Ints)
-        except ValidationError:
-            return False
+            convert((items,), holder)
+        except msgspec.ValidationError:
+            return type(items) is range  # Which may be too long to loop over.
         return True
 
     return all_ints

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,14 +98,21 @@ class Instance(Rule):
         self.outline = admitted_classes(cls)
 
     def expression(self, code: Code, value: str) -> str:
-        if self.cls is type(None):
-            return f"{value} is None"
-        # Quicker than calling `type`, and `isinstance` would believe `__class__` too.
-        exact = f"{value}.__class__ is {code.constant(self.cls)}"
-        return f"{exact} or isinstance({value}, {code.constant(self.outline)})"
+        return _instance_test([self], code, value)
 
     def emit_field(self, code: Code, lookup: str) -> None:
         self.emit(code, lookup)  # Only a subclass is looked up twice.
+
+
+def _instance_test(rules: list[Instance], code: Code, value: str) -> str:
+    """Exact classes come first, because an `isinstance` that fails is slow."""
+    classes = [rule for rule in rules if rule.cls is not NoneType]
+    tests = [f"{value} is None"] * (len(classes) < len(rules))
+    # Quicker than calling `type`, and `isinstance` would believe `__class__` too.
+    tests += [f"{value}.__class__ is {code.constant(rule.cls)}" for rule in classes]
+    if admitted := tuple(cls for rule in classes for cls in rule.outline):
+        tests.append(f"isinstance({value}, {code.constant(admitted)})")
+    return " or ".join(tests)
 
 
 class OneOf(Rule):
@@ -141,13 +149,18 @@ class Either(Rule):
         self.names = tuple(name for member in members for name in member.names)
 
     def expression(self, code: Code, value: str) -> str | None:
-        tests = [member.expression(code, value) for member in self.members]
-        return None if None in tests else " or ".join(map(str, tests)) or "False"
+        simple, compound = self._split(code, value)
+        return None if compound else " or ".join(simple) or "False"
+
+    def _split(self, code: Code, value: str) -> tuple[list[str], list[Rule]]:
+        """The tests of the members that can be written as expressions, and the other members."""
+        classes = [member for member in self.members if isinstance(member, Instance)]
+        tests = {m: m.expression(code, value) for m in self.members if m not in classes}
+        simple = [_instance_test(classes, code, value), *tests.values()]
+        return list(filter(None, simple)), [m for m, test in tests.items() if test is None]
 
     def emit(self, code: Code, value: str) -> None:
-        tests = {member: member.expression(code, value) for member in self.members}
-        simple = [test for test in tests.values() if test is not None]
-        compound = [member for member, test in tests.items() if test is None]
+        simple, compound = self._split(code, value)
         if len(compound) == 1:
             with code.block(f"if not ({' or '.join(simple)})"):
                 compound[0].emit(code, value)
