@@ -2,13 +2,13 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import new_class
-from typing import Any, Generic, NamedTuple, Self, TypedDict, TypeGuard, TypeVar
+from typing import Annotated, Any, Generic, NamedTuple, Self, TypedDict, TypeGuard, TypeVar
 
 import pytest
 import torch
 from kit import Numbers, shout, show
 
-from typedpipes import DataChunk, IterDataPipe, MapDataPipe, issubinstance
+from typedpipes import DataChunk, IterDataPipe, MapDataPipe, Shape, issubinstance
 from typedpipes.iter import Batcher, IterableWrapper, Mapper, SampleMultiplexer
 from typedpipes.map import SequenceWrapper
 
@@ -122,7 +122,7 @@ def floats(batch: list[int]) -> list[float]: ...
         (INTS.batch(2).flatmap(), int),
         (INTS.map_batches(floats, 2), float),
         (INTS.threadpool_map(show), str),
-        (INTS.batch(2).collate(), torch.Tensor),
+        (INTS.batch(2).collate(), Annotated[torch.Tensor, Shape("b"), torch.int64]),
         (INTS.batch(2).collate(into=Row), Row),
         (INTS.batch(2).collate(first), int),
         (INTS.batch(2).in_batch_shuffle(), DataChunk[int]),
