@@ -12,9 +12,9 @@ from typedpipes.core.model.node import (
     sources_of,
     with_pipes_replaced,
 )
+from typedpipes.core.model.shard import checked_shard
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
-from typedpipes.core.run.planning import declares_split
-from typedpipes.core.run.settings import checked_shard
+from typedpipes.core.run.marks import declares_split
 from typedpipes.core.typecheck.element_types import revise
 
 __all__ = [

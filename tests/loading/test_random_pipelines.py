@@ -1,100 +1,116 @@
-"""Properties of pipelines that are put together at random from the built-in ops."""
+"""Properties of pipelines that are put together at random."""
 
-from functools import reduce
+import json
+import random
 from itertools import islice
 
+import numpy as np
+import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kit import Doubler
+from kit import load, same
+from loading.random_pipelines import DRAWING, EVERY, FOLDERS, REORDERING, STEPS, build, write_folders
 
-from typedpipes import IterDataPipe, runtime_validation_enabled
+from typedpipes import DataLoader2, runtime_validation_enabled
 from typedpipes.core.run.settings import Settings, Shard
-from typedpipes.core.run.starting import planned, run_with
-from typedpipes.iter import IterableWrapper, SampleMultiplexer
-from typedpipes.map import SequenceWrapper
+from typedpipes.core.run.starting import run_with
 
-LOOKUP = SequenceWrapper(range(7)).shuffle()
 
-# Each takes a pipe of integers and a small number, and gives a pipe of integers.
-STEPS = {
-    "map": lambda p, k: p.map(lambda n: n * 3 + k),
-    "skipping": lambda p, k: p.map(lambda n: n + 0 // (n % (k + 1)), on_error="skip"),
-    "threadpool_map": lambda p, k: p.threadpool_map(lambda n: n + 1, scheduled_tasks=k),
-    "validate": lambda p, k: p.validate(int),
-    "filter": lambda p, k: p.filter(lambda n: n % (k + 1) > 0),
-    "flatmap": lambda p, k: p.flatmap(lambda n: IterableWrapper(range(n, n + n % 3)).shuffle()),
-    "map_batches": lambda p, k: p.map_batches(reversed, k),
-    "shuffle": lambda p, k: p.shuffle(buffer_size=k * k),
-    "batch": lambda p, k: p.batch(k).map(list).shuffle(buffer_size=3).in_batch_shuffle().unbatch(),
-    "drop_last": lambda p, k: p.batch(k, drop_last=True).map(sum),
-    "bucketbatch": lambda p, k: p.bucketbatch(k, batch_num=2, sort_key=sorted).unbatch(),
-    "max_token": lambda p, k: p.max_token_bucketize(9, lambda n: n % 5, buffer_size=k).unbatch(),
-    "header": lambda p, k: p.header(k * 5),
-    "enumerate": lambda p, k: p.enumerate().map(sum),
-    "groupby": lambda p, k: p.groupby(lambda n: n % k).map(sum),
-    "pack": lambda p, k: p.map(lambda n: [n, n]).pack(k).map(sum),
-    "cycle": lambda p, k: p.cycle(2),
-    "endless": lambda p, k: p.cycle().header(k * 7),
-    "repeat": lambda p, k: p.repeat(2),
-    "concat": lambda p, k: p.concat(p.header(k)),
-    "zip": lambda p, k: p.zip(p.map(abs)).map(sum),
-    "zip_longest": lambda p, k: p.zip_longest(p.header(k), fill_value=0).map(sum),
-    "mux": lambda p, k: p.mux(IterableWrapper(range(k * 4))),
-    "mux_longest": lambda p, k: p.mux_longest(IterableWrapper(range(k))),
-    "mixing": lambda p, k: SampleMultiplexer({p: 1, IterableWrapper(range(k)): 1}),
-    "fork": lambda p, k: IterDataPipe.concat(*p.fork(2, buffer_size=-1)),
-    "demux": lambda p, k: p.demux(2, lambda n: n % 2)[k % 2],
-    "zip_with_map": lambda p, k: p.zip_with_map(LOOKUP, lambda n: n % 7).map(sum),
-    "prefetch": lambda p, k: p.prefetch(k),
-    "user": lambda p, k: Doubler(p),
-}
-RANDOM_VALUES = {"random_map": lambda p, k: p.random_map(lambda n, rng: n + int(rng.integers(99)))}
-RESUMABLE = ["map", "shuffle", "batch", "prefetch", "threadpool_map", "enumerate", "random_map"]
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return write_folders(tmp_path_factory.mktemp("folders"))
 
 
 def recipes(names):
     steps = st.tuples(st.sampled_from(list(names)), st.integers(1, 4))
-    return st.tuples(st.integers(0, 30), st.lists(steps, max_size=5))
+    start = st.integers(0, 90) | st.sampled_from(list(FOLDERS))
+    return st.tuples(start, st.lists(steps, max_size=5))
 
 
-def build(recipe):
-    count, steps = recipe
-    every = STEPS | RANDOM_VALUES
-    return reduce(lambda p, s: every[s[0]](p, s[1]), steps, IterableWrapper(range(count)))
+def disturb(seed):
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
 
 
-def shard(number=0, total=1):
-    return Settings(seed=7, ranks=Shard(number, total), private=True)
+def loader_of(pipe, **options):
+    return DataLoader2(pipe, **{"batch_size": 3, "collate_fn": same, "seed": 7} | options)
+
+
+@settings(max_examples=200)
+@given(recipe=recipes(STEPS), splits=st.integers(2, 5))
+def test_splits_together_give_what_one_gives(root, recipe, splits):
+    pipe = build(recipe, root)
+    loader = load(pipe, splits=splits, seed=7)
+    elements = list(iter(loader))
+    assert sorted(elements) == sorted(iter(load(pipe, seed=7)))
+    try:
+        length = len(loader)
+    except TypeError:
+        return
+    assert length == len(elements)
+
+
+@settings(max_examples=100)
+@given(recipe=recipes([*REORDERING, "shuffle", "prefetch"]), splits=st.integers(1, 4))
+def test_code_that_draws_loses_and_repeats_nothing(root, recipe, splits):
+    expected = sorted(iter(build((recipe[0], []), root)))
+    assert sorted(iter(load(build(recipe, root), splits=splits))) == expected
 
 
 @settings(max_examples=300)
-@given(recipes(STEPS), st.integers(1, 4), st.booleans())
-def test_shards_together_give_what_one_process_gives(recipe, total, marked):
-    pipe = build(recipe).sharding_filter() if marked else build(recipe)
-    shares = [list(run_with(pipe, shard(number, total))) for number in range(total)]
-    assert sorted(n for share in shares for n in share) == sorted(run_with(pipe, shard()))
-    for number, share in enumerate(shares):
-        try:
-            length = len(planned(pipe, shard(number, total)))
-        except TypeError:
-            continue
-        assert length == len(share)
+@given(
+    recipe=recipes(EVERY) | recipes([*DRAWING, "shuffle", "cycle", "pack", "mixing", "filter"]),
+    options=st.fixed_dictionaries(
+        {"splits": st.integers(1, 3), "drop_last": st.booleans(), "batch_outside_worker": st.booleans()}
+    ),
+    data=st.data(),
+)
+def test_a_run_that_is_resumed_twice_is_the_uninterrupted_run(root, recipe, options, data):
+    whole = list(iter(loader_of(build(recipe, root), **options)))
+    pieces, state = [], None
+    for stop in (data.draw(st.integers(0, len(whole))), data.draw(st.integers(0, 9)), None):
+        disturb(len(pieces))
+        loader = loader_of(build(recipe, root), **options)
+        if state:
+            loader.load_state_dict(state)
+        pieces += islice(loader, stop if stop is None else min(stop, len(whole) - len(pieces)))
+        state = json.loads(json.dumps(loader.state_dict()))
+    assert pieces == whole
 
 
-@settings(max_examples=400)
-@given(recipes(STEPS | RANDOM_VALUES) | recipes(RESUMABLE), st.integers(1, 3), st.data())
-def test_skipping_gives_the_rest(recipe, total, data):
-    pipe = build(recipe)
+@settings(max_examples=25)
+@given(recipe=recipes(EVERY), workers=st.permutations([0, 1, 2, 3]), stop=st.integers(0, 12))
+def test_workers_only_carry_the_splits(root, recipe, workers, stop):
+    whole = list(iter(loader_of(build(recipe, root), splits=3)))
+    first = loader_of(build(recipe, root), splits=3, num_workers=workers[0])
+    before = list(islice(first, min(stop, len(whole))))
+    second = loader_of(build(recipe, root), num_workers=workers[1], seed=None)
+    second.load_state_dict(first.state_dict())
+    assert before + list(iter(second)) == whole
+
+
+@settings(max_examples=200)
+@given(recipe=recipes([*STEPS, "random_map"]), total=st.integers(1, 3), data=st.data())
+def test_a_count_alone_gives_the_rest(root, recipe, total, data):
+    def run(skip):
+        settings = Settings(seed=7, ranks=Shard(total - 1, total), private=True, repeats="order")
+        return list(run_with(pipe, settings, skip))
+
+    pipe = build(recipe, root)
     pipe = data.draw(st.sampled_from([pipe, pipe.batch(3), pipe.batch(2).shuffle(buffer_size=4)]))
-    whole = list(run_with(pipe, shard(total - 1, total)))
+    whole = run(0)
     skip = data.draw(st.integers(0, len(whole)))
-    assert list(run_with(pipe, shard(total - 1, total), skip)) == whole[skip:]
+    assert run(skip) == whole[skip:]
 
 
-@settings(max_examples=150)
-@given(recipes(STEPS | RANDOM_VALUES), st.integers(1, 2), st.integers(0, 3))
-def test_a_debug_run_gives_the_same_elements(recipe, total, skip):
-    pipe = build(recipe)
-    expected = list(islice(run_with(pipe, shard(0, total)), skip, None))
-    with runtime_validation_enabled():
-        assert list(run_with(pipe, shard(0, total), skip)) == expected
+@settings(max_examples=100)
+@given(recipe=recipes(EVERY), splits=st.integers(1, 2), stop=st.integers(0, 3))
+def test_a_debug_run_gives_the_same_batches_from_the_same_state(root, recipe, splits, stop):
+    plain, debugged = (loader_of(build(recipe, root), splits=splits) for _ in range(2))
+    batches = iter(plain)
+    if len(list(islice(batches, stop))) == stop:
+        debugged.load_state_dict(plain.state_dict())
+        with runtime_validation_enabled():
+            assert list(iter(debugged)) == list(batches)

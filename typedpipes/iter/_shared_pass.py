@@ -10,7 +10,6 @@ from typing import Any, Self
 from typedpipes.core.model.arguments import at_least
 from typedpipes.core.model.construction import stage_text
 from typedpipes.core.model.provenance import Source, Trail
-from typedpipes.core.model.traits import Traits
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.wrapper import as_pipe
 from typedpipes.core.run.passes import Pass, running
@@ -18,7 +17,7 @@ from typedpipes.core.run.passes import Pass, running
 #: Hands an element of the source to the branches, given a function for each that takes a value.
 type Route = Callable[[Any, list[Callable[[Any], None]]], None]
 
-_END: Any = object()
+_END: Any = sentinel("_END")
 
 #: The lengths found so far by the outermost `len()`, which would else double at each diamond.
 _lengths: ContextVar[dict[int, int]] = ContextVar("lengths")
@@ -27,14 +26,17 @@ _lengths: ContextVar[dict[int, int]] = ContextVar("lengths")
 class Siblings:
     """What the branches of one op have in common."""
 
-    def __init__(self, count: int, buffer_size: int) -> None:
+    def __init__(self, count: int, buffer_size: int, aligned: bool) -> None:
         self.count = count
+        #: The n-th elements of all branches belong together.
+        self.aligned = aligned
         self.buffer_size = at_least("buffer_size", buffer_size, -1)
         #: Holds the pass for branches that are iterated separately.
         self.shared: dict[str, Any] = {}
+        self.joining = threading.Lock()
 
-    def __reduce__(self) -> tuple[type[Siblings], tuple[int, int]]:
-        return Siblings, (self.count, self.buffer_size)
+    def __reduce__(self) -> tuple[type[Siblings], tuple[int, int, bool]]:
+        return Siblings, (self.count, self.buffer_size, self.aligned)
 
 
 class _TracedQueue(deque[Any]):
@@ -62,6 +64,8 @@ class _SharedPass:
         ]
         self.puts = [queue.append for queue in self.queues]
         self.limit = siblings.buffer_size
+        #: How many elements can be read before any queue could be over the limit.
+        self.room = self.limit
         self.joined: set[int] = set()
         self.overrun: set[int] = set()
         self.failure: str | None = None
@@ -69,7 +73,6 @@ class _SharedPass:
 
     def read(self, index: int, route: Route, run: Pass) -> Iterator[Any]:
         queue, puts, lock = self.queues[index], self.puts, self.lock
-        others = [each for each in enumerate(self.queues) if each[0] != index and self.limit >= 0]
         traced = isinstance(queue, _TracedQueue)
         while True:
             with lock:
@@ -86,19 +89,22 @@ class _SharedPass:
                     except BaseException as error:
                         self.failure = repr(error)
                         raise
-                    for other, waiting in others:
-                        if len(waiting) > self.limit:
-                            self._give_up(other)
+                    self.room -= 1
+                    if self.room < 0 <= self.limit:
+                        self._check_queues(index)
                 value = queue.popleft()
             if traced:
                 run.source = queue.source  # type: ignore[attr-defined]
             yield value
 
-    def _give_up(self, index: int) -> None:
-        """Stop keeping elements for a branch, which may never be read at all."""
-        self.overrun.add(index)
-        self.queues[index].clear()
-        self.puts[index] = deque[Any](maxlen=0).append
+    def _check_queues(self, reader: int) -> None:
+        """Stop keeping elements for a branch that is far behind, and may never be read at all."""
+        for index, queue in enumerate(self.queues):
+            if index != reader and len(queue) > self.limit:
+                self.overrun.add(index)
+                queue.clear()
+                self.puts[index] = deque[Any](maxlen=0).append
+        self.room = self.limit - max(map(len, self.queues))
 
     def _lost_place(self, index: int, run: Pass) -> Exception:
         if index in self.overrun:
@@ -110,7 +116,7 @@ class _SharedPass:
         return RuntimeError(f"The shared source failed while another branch read: {self.failure}")
 
 
-class Branch[T](IterDataPipe[T]):
+class Branch[T](IterDataPipe[T], kind="flat_map"):
     """One of the pipes that a branching op returns."""
 
     datapipe: IterDataPipe[Any]
@@ -121,7 +127,10 @@ class Branch[T](IterDataPipe[T]):
     def _branches(
         cls, source: Iterable[Any], count: int, buffer_size: int, **settings: object
     ) -> list[Self]:
-        shared = {"datapipe": as_pipe(source), "_siblings": Siblings(count, buffer_size)}
+        shared = {
+            "datapipe": as_pipe(source),
+            "_siblings": Siblings(count, buffer_size, "columns" in settings),
+        }
         branches = [object.__new__(cls) for _ in range(count)]
         for index, branch in enumerate(branches):
             vars(branch).update(shared, instance_id=index, **settings)
@@ -130,14 +139,10 @@ class Branch[T](IterDataPipe[T]):
     def _route(self) -> Route:
         raise NotImplementedError
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(splittable=True, siblings=self._siblings)
-
     def __iter__(self) -> Iterator[T]:
         run = running(self)
         slot = self._siblings.shared if run.stage.shared is None else run.stage.shared
-        with _joining:
+        with self._siblings.joining:
             shared: _SharedPass | None = slot.get("pass")
             if shared is None or self.instance_id in shared.joined:
                 shared = slot["pass"] = _SharedPass(
@@ -157,9 +162,6 @@ class Branch[T](IterDataPipe[T]):
             return lengths[id(self._siblings)]
         finally:
             _lengths.reset(token)
-
-
-_joining = threading.Lock()
 
 
 def _lazily[T](source: Iterable[T]) -> Iterator[T]:

@@ -7,10 +7,10 @@ from typing import Any, Literal, overload
 from typedpipes.core.model.arguments import at_least, function
 from typedpipes.core.model.chunk import DataChunk, batch_count, batch_type
 from typedpipes.core.model.node import Need
-from typedpipes.core.model.traits import CONVERTS, EXPANDS, Traits
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.global_rng import lazily
 from typedpipes.core.run.passes import running
 from typedpipes.core.typecheck.element_types import item_type
 from typedpipes.hints import Hint, describe, guarantees, overlaps
@@ -18,7 +18,7 @@ from typedpipes.hints import Hint, describe, guarantees, overlaps
 __all__ = ["Batcher", "Rows2Columnar", "UnBatcher"]
 
 
-_GAP = object()
+_GAP = sentinel("_GAP")
 
 
 def chunks[Chunk: list[Any]](
@@ -36,7 +36,7 @@ def chunks[Chunk: list[Any]](
 
 
 @functional_datapipe("batch")
-class Batcher[T](IterDataPipe[DataChunk[T]]):
+class Batcher[T](IterDataPipe[DataChunk[T]], kind="flat_map", saves=True):
     """Group consecutive elements into lists of `batch_size`.
 
     >>> list(IterableWrapper(range(5)).batch(2))
@@ -56,11 +56,9 @@ class Batcher[T](IterDataPipe[DataChunk[T]]):
         self.batch_size = at_least("batch_size", batch_size, 1)
         self.drop_last = drop_last
         self.wrapper_class = function("wrapper_class", wrapper_class)
-
-    @property
-    def _traits(self) -> Traits:
-        size = self.batch_size if self.wrapper_class in (DataChunk, list) else 0
-        return Traits(splittable=not self.drop_last, batch_size=size, holds=self.batch_size)
+        self.declare(
+            holds=self.batch_size, scope="split", kind="whole" if drop_last else "flat_map"
+        )
 
     def _element_type(self) -> Hint:
         return batch_type(self.wrapper_class, self.datapipe.element_type)
@@ -68,7 +66,9 @@ class Batcher[T](IterDataPipe[DataChunk[T]]):
     def __iter__(self) -> Iterator[DataChunk[T]]:
         wrap: Any = self.wrapper_class
         direct, size = wrap in (DataChunk, list), self.batch_size
-        batches: Iterator[Any] = chunks(self.datapipe, size, wrap if direct else list)
+        run = running(self)
+        elements = lazily(lambda: run.read(self.datapipe, run.seek() * size))
+        batches: Iterator[Any] = run.saving(chunks(elements, size, wrap if direct else list))
         if self.drop_last:
             batches = (batch for batch in batches if len(batch) == size)
         return batches if direct else (wrap(batch) for batch in batches)
@@ -78,7 +78,7 @@ class Batcher[T](IterDataPipe[DataChunk[T]]):
 
 
 @functional_datapipe("unbatch")
-class UnBatcher[Out](IterDataPipe[Out]):
+class UnBatcher[Out](IterDataPipe[Out], kind="flat_map"):
     """Yield the items of each batch.
 
     >>> list(IterableWrapper([[0, 1], [2]]).unbatch())
@@ -100,10 +100,6 @@ class UnBatcher[Out](IterDataPipe[Out]):
     def __init__(self, datapipe: Iterable[Any], unbatch_level: int = 1) -> None:
         self.datapipe = as_pipe(datapipe)
         self.unbatch_level = at_least("unbatch_level", unbatch_level, -1)
-
-    @property
-    def _traits(self) -> Traits:
-        return EXPANDS
 
     def _element_type(self) -> Hint:
         hint = self.datapipe.element_type
@@ -144,7 +140,7 @@ def _items(value: Any, level: int) -> Iterator[Any]:
 
 
 @functional_datapipe("rows2columnar")
-class Rows2Columnar(IterDataPipe[dict[str, list[Any]]]):
+class Rows2Columnar(IterDataPipe[dict[str, list[Any]]], kind="map"):
     """Turn each batch of rows into a dict of columns.
 
     >>> list(IterableWrapper([{"a": 1}, {"a": 2}]).batch(2).rows2columnar())
@@ -161,10 +157,6 @@ class Rows2Columnar(IterDataPipe[dict[str, list[Any]]]):
     ) -> None:
         self.source_datapipe = as_pipe(source_datapipe)
         self.column_names = list(column_names or ())
-
-    @property
-    def _traits(self) -> Traits:
-        return CONVERTS
 
     def __iter__(self) -> Iterator[dict[str, list[Any]]]:
         run = running(self)

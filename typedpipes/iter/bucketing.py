@@ -8,21 +8,21 @@ from typing import Any
 from typedpipes.core.model.arguments import at_least, function, none_or_at_least
 from typedpipes.core.model.chunk import DataChunk, batch_count, batch_type
 from typedpipes.core.model.node import Need
-from typedpipes.core.model.traits import Traits
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
 from typedpipes.core.run.passes import running
+from typedpipes.core.run.rng import Rng
 from typedpipes.hints import Hint
 from typedpipes.iter._columns import Call
+from typedpipes.iter._shuffle_buffer import shuffled
 from typedpipes.iter.batching import chunks
-from typedpipes.iter.shuffling import shuffled
 
 __all__ = ["BucketBatcher", "MaxTokenBucketizer"]
 
 
 @functional_datapipe("bucketbatch")
-class BucketBatcher[T](IterDataPipe[DataChunk[T]]):
+class BucketBatcher[T](IterDataPipe[DataChunk[T]], kind="flat_map", random=True):
     """Sort buckets of `batch_num` batches with `sort_key`, and cut them into batches.
 
     >>> list(IterableWrapper([3, 0, 2, 1]).bucketbatch(2, sort_key=sorted))
@@ -54,20 +54,29 @@ class BucketBatcher[T](IterDataPipe[DataChunk[T]]):
         self.use_in_batch_shuffle = use_in_batch_shuffle
         self.seed = seed
         self.enabled = True
-
-    @property
-    def _traits(self) -> Traits:
-        holds = self.batch_size * self.batch_num * (2 * self.bucket_num + self.batch_size + 1)
-        return Traits(
-            splittable=not self.drop_last, random=True, dormant=not self.enabled, holds=holds
+        self.declare(
+            kind="whole" if drop_last else "flat_map",
+            scope="split",
+            holds=self.batch_size * self.batch_num * (2 * self.bucket_num + self.batch_size + 1),
+            saves=use_in_batch_shuffle,
         )
 
     def _element_type(self) -> Hint:
         return batch_type(DataChunk, self.datapipe.element_type)
 
     def __iter__(self) -> Iterator[DataChunk[T]]:
-        run, bucket_size = running(self), self.batch_size * self.batch_num
+        run = running(self)
         rng = run.rng_if_shuffling(self.enabled, self.seed)
+        if not self.use_in_batch_shuffle:
+            yield from self._batches(self.datapipe, rng)
+            return
+        rng = rng and rng.jump_to(run.resumed or 0)
+        pools = chunks(self.datapipe, self.batch_size * self.batch_num * self.bucket_num, list)
+        for pool in run.saving(pools, lambda: rng and rng.drawn):
+            yield from self._batches(pool, rng)
+
+    def _batches(self, elements: Iterable[T], rng: Rng | None) -> Iterable[DataChunk[T]]:
+        bucket_size = self.batch_size * self.batch_num
 
         def mixed(items: Iterable[Any], pool_size: int, buffer_size: int) -> Iterable[Any]:
             if rng is None or (self.use_in_batch_shuffle and pool_size == 1):
@@ -76,7 +85,6 @@ class BucketBatcher[T](IterDataPipe[DataChunk[T]]):
                 return chain.from_iterable(map(rng.shuffled, chunks(items, pool_size, list)))
             return shuffled(items, buffer_size, rng)
 
-        elements: Iterable[T] = self.datapipe
         if self.bucket_num > 1 or self.sort_key is None:
             elements = mixed(elements, *[bucket_size * self.bucket_num] * 2)
         if self.sort_key is not None:
@@ -84,7 +92,7 @@ class BucketBatcher[T](IterDataPipe[DataChunk[T]]):
         batches: Iterable[DataChunk[T]] = chunks(elements, self.batch_size, DataChunk)
         if self.drop_last:
             batches = (batch for batch in batches if len(batch) == self.batch_size)
-        yield from mixed(batches, self.bucket_num, bucket_size) if self.sort_key else batches
+        return mixed(batches, self.bucket_num, bucket_size) if self.sort_key else batches
 
     def _sorted(
         self, elements: Iterable[T], size: int, sort: Callable[[DataChunk[T]], Iterable[T]]
@@ -113,7 +121,7 @@ class _Measured(int):
 
 
 @functional_datapipe("max_token_bucketize")
-class MaxTokenBucketizer[T](IterDataPipe[DataChunk[T]]):
+class MaxTokenBucketizer[T](IterDataPipe[DataChunk[T]], kind="flat_map"):
     """Batch the shortest elements of a buffer, up to `max_token_count` tokens a batch.
 
     >>> list(IterableWrapper(["aaa", "b", "cc", "dd"]).max_token_bucketize(4))
@@ -140,10 +148,7 @@ class MaxTokenBucketizer[T](IterDataPipe[DataChunk[T]]):
         self.len_fn = function("len_fn", len_fn)
         self.buffer_size = at_least("buffer_size", buffer_size, 1)
         self.include_padding = include_padding
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(splittable=True, holds=self.buffer_size + self.max_token_count + 1)
+        self.declare(holds=self.buffer_size + self.max_token_count + 1)
 
     def _needs(self) -> list[Need]:
         return Call().needs(self.datapipe, self.len_fn)

@@ -7,7 +7,6 @@ from typing import Any
 
 from typedpipes.core.model.arguments import none_or_at_least
 from typedpipes.core.model.provenance import Source
-from typedpipes.core.model.traits import Traits
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
@@ -36,7 +35,7 @@ class _Cache:
 
 
 @functional_datapipe("in_memory_cache")
-class InMemoryCacheHolder[T](IterDataPipe[T]):
+class InMemoryCacheHolder[T](IterDataPipe[T], kind="flat_map", fixed_input=True):
     """Keep the elements of the first complete pass, and yield them from memory after that.
 
     >>> cached = IterableWrapper(iter(range(3))).in_memory_cache()
@@ -53,9 +52,8 @@ class InMemoryCacheHolder[T](IterDataPipe[T]):
         self.size = none_or_at_least("size", size, 0)
         self._cache = _Cache()
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(splittable=True, pins_input=True, has_everything=WHOLE in self._cache.parts)
+    def _holds_everything(self) -> bool:
+        return WHOLE in self._cache.parts
 
     def _forget(self) -> None:
         self._cache = _Cache()

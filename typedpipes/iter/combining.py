@@ -2,11 +2,10 @@
 
 import math
 from bisect import bisect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, chain, zip_longest
 from typing import Any, overload
 
-from typedpipes.core.model.traits import EXPANDS, Traits
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import only_pipes
@@ -23,12 +22,12 @@ __all__ = [
 ]
 
 
-_GAP: Any = object()
+_GAP: Any = sentinel("_GAP")
 _STEPS = 2**53
 
 
 @functional_datapipe("concat")
-class Concater[T](IterDataPipe[T]):
+class Concater[T](IterDataPipe[T], kind="flat_map", saves=True):
     """Yield the elements of each pipe, one pipe after another.
 
     >>> list(IterableWrapper([0, 1]).concat(IterableWrapper([2])))
@@ -39,20 +38,23 @@ class Concater[T](IterDataPipe[T]):
         only_pipes("concat", datapipes)
         self.datapipes = datapipes
 
-    @property
-    def _traits(self) -> Traits:
-        return EXPANDS
-
     def __iter__(self) -> Iterator[T]:
-        for datapipe in self.datapipes:
-            yield from datapipe
+        run = running(self)
+        current = run.resumed or 0
+
+        def in_turn() -> Iterator[Iterable[T]]:
+            nonlocal current
+            for current in range(current, len(self.datapipes)):  # noqa: B020
+                yield self.datapipes[current]
+
+        return run.saving(chain.from_iterable(in_turn()), lambda: current)
 
     def __len__(self) -> int:
         return sum(map(len, self.datapipes))
 
 
 @functional_datapipe("zip")
-class Zipper[Out](IterDataPipe[Out]):
+class Zipper[Out](IterDataPipe[Out], kind="whole", scope="split", saves=True):
     """Yield tuples with an element of each pipe, until the shortest ends.
 
     >>> list(IterableWrapper([0, 1, 2]).zip(IterableWrapper("ab")))
@@ -110,11 +112,8 @@ class Zipper[Out](IterDataPipe[Out]):
     def __init__(self, *datapipes: IterDataPipe[Any], strict: bool = False) -> None:
         only_pipes("zip", datapipes)
         self.datapipes = datapipes
+        self.declare(holds=len(datapipes))
         self.strict = strict
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(holds=len(self.datapipes))
 
     def _element_type(self) -> Hint:
         return subscript(tuple, tuple(pipe.element_type for pipe in self.datapipes))
@@ -122,9 +121,9 @@ class Zipper[Out](IterDataPipe[Out]):
     def __iter__(self) -> Iterator[Out]:
         rows: Iterator[Any] = zip(*self.datapipes, strict=self.strict)
         try:
-            yield from rows
+            yield from running(self).saving(rows)
         except ValueError as error:
-            if error.__traceback__ and error.__traceback__.tb_next:  # An input raised it.
+            if not str(error).startswith("zip() argument"):  # An input raised it.
                 raise
             running(self).fail(error)
 
@@ -133,7 +132,7 @@ class Zipper[Out](IterDataPipe[Out]):
 
 
 @functional_datapipe("zip_longest")
-class ZipperLongest[Out](IterDataPipe[Out]):
+class ZipperLongest[Out](IterDataPipe[Out], kind="whole", scope="split", saves=True):
     """Yield tuples with an element of each pipe, and `fill_value` for those that have ended.
 
     >>> list(IterableWrapper([0, 1]).zip_longest(IterableWrapper("a")))
@@ -162,11 +161,8 @@ class ZipperLongest[Out](IterDataPipe[Out]):
     def __init__(self, *datapipes: IterDataPipe[Any], fill_value: object = None) -> None:
         only_pipes("zip_longest", datapipes)
         self.datapipes = datapipes
+        self.declare(holds=len(datapipes))
         self.fill_value = fill_value
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(holds=len(self.datapipes))
 
     def _element_type(self) -> Hint:
         fill = type_of(self.fill_value)
@@ -175,14 +171,14 @@ class ZipperLongest[Out](IterDataPipe[Out]):
 
     def __iter__(self) -> Iterator[Out]:
         rows: Iterator[Any] = zip_longest(*self.datapipes, fillvalue=self.fill_value)
-        yield from rows
+        yield from running(self).saving(rows)
 
     def __len__(self) -> int:
         return max(map(len, self.datapipes))
 
 
 @functional_datapipe("mux")
-class Multiplexer[T](IterDataPipe[T]):
+class Multiplexer[T](IterDataPipe[T], kind="whole", scope="split", saves=True):
     """Yield an element of each pipe in turn, for as many whole rounds as the shortest allows.
 
     >>> list(IterableWrapper([0, 1, 2]).mux(IterableWrapper([10, 11])))
@@ -192,20 +188,17 @@ class Multiplexer[T](IterDataPipe[T]):
     def __init__(self, *datapipes: IterDataPipe[T]) -> None:
         only_pipes("mux", datapipes)
         self.datapipes = datapipes
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(holds=len(self.datapipes))
+        self.declare(holds=len(datapipes))
 
     def __iter__(self) -> Iterator[T]:
-        yield from chain.from_iterable(zip(*self.datapipes, strict=False))
+        yield from chain.from_iterable(running(self).saving(zip(*self.datapipes, strict=False)))
 
     def __len__(self) -> int:
         return min(map(len, self.datapipes)) * len(self.datapipes)
 
 
 @functional_datapipe("mux_longest")
-class MultiplexerLongest[T](IterDataPipe[T]):
+class MultiplexerLongest[T](IterDataPipe[T], kind="flat_map", saves=True):
     """Yield an element of each pipe in turn, until all have ended.
 
     >>> list(IterableWrapper([0, 1, 2]).mux_longest(IterableWrapper([10])))
@@ -215,13 +208,11 @@ class MultiplexerLongest[T](IterDataPipe[T]):
     def __init__(self, *datapipes: IterDataPipe[T]) -> None:
         only_pipes("mux_longest", datapipes)
         self.datapipes = datapipes
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(splittable=True, holds=len(self.datapipes))
+        self.declare(holds=len(datapipes))
 
     def __iter__(self) -> Iterator[T]:
-        for element in chain.from_iterable(zip_longest(*self.datapipes, fillvalue=_GAP)):
+        rounds = running(self).saving(zip_longest(*self.datapipes, fillvalue=_GAP))
+        for element in chain.from_iterable(rounds):
             if element is not _GAP:
                 yield element
 
@@ -229,7 +220,7 @@ class MultiplexerLongest[T](IterDataPipe[T]):
         return sum(map(len, self.datapipes))
 
 
-class SampleMultiplexer[T](IterDataPipe[T]):
+class SampleMultiplexer[T](IterDataPipe[T], kind="flat_map", saves=True, random=True):
     """Mix pipes at random, drawing from each in proportion to its weight, until all have ended.
 
     >>> sorted(SampleMultiplexer({IterableWrapper("aa"): 3, IterableWrapper("b"): 1}))
@@ -249,25 +240,29 @@ class SampleMultiplexer[T](IterDataPipe[T]):
         self.weights = tuple(pipes_to_weights_dict.values())
         self.seed = seed
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(random=True)
-
     def _element_type(self) -> Hint:
         return union_of([pipe.element_type for pipe in self.datapipes])
 
     def __iter__(self) -> Iterator[T]:
-        draws = running(self).rng(self.seed).below(_STEPS)
-        sources, weights = list(map(iter, self.datapipes)), list(self.weights)
-        while sources:
-            total = sum(weights)
-            borders = [int(border / total * _STEPS) for border in accumulate(weights[:-1])]
-            for draw in draws:
-                chosen = bisect(borders, draw)
-                if (element := next(sources[chosen], _GAP)) is _GAP:
-                    del sources[chosen], weights[chosen]
-                    break
-                yield element
+        run = running(self)
+        drawn, alive = run.resumed or (0, range(len(self.datapipes)))
+        sources = {number: iter(self.datapipes[number]) for number in alive}
+
+        def mixed() -> Iterator[T]:
+            nonlocal drawn
+            draws = run.rng(self.seed).jump_to(drawn).below(_STEPS)
+            while sources:
+                numbers, weights = list(sources), [self.weights[number] for number in sources]
+                borders = [int(each / sum(weights) * _STEPS) for each in accumulate(weights[:-1])]
+                for draw in draws:
+                    drawn += 1
+                    chosen = numbers[bisect(borders, draw)]
+                    if (element := next(sources[chosen], _GAP)) is _GAP:
+                        del sources[chosen]
+                        break
+                    yield element
+
+        yield from run.saving(mixed(), lambda: (drawn, list(sources)))
 
     def __len__(self) -> int:
         return sum(map(len, self.datapipes))

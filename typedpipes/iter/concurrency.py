@@ -1,20 +1,18 @@
 """Ops that work ahead in threads."""
 
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import replace
 from itertools import chain
 from time import monotonic
 from typing import Any, overload
 
 from typedpipes.core.model.arguments import OnError, at_least, none_or_at_least
-from typedpipes.core.model.traits import CONVERTS, Traits
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
-from typedpipes.core.run.isolation import GeneratorUse
 from typedpipes.core.run.passes import running
 from typedpipes.core.run.threads import join_briefly, read_ahead
 from typedpipes.iter._columns import Columns
@@ -24,35 +22,25 @@ __all__ = ["Prefetcher", "ThreadPoolMapper"]
 
 
 @functional_datapipe("prefetch")
-class Prefetcher[T](IterDataPipe[T]):
+class Prefetcher[T](IterDataPipe[T], kind="map", passes_through=True):
     """Read up to `buffer_size` elements ahead, in a thread.
 
     >>> list(IterableWrapper(range(3)).prefetch(2))
     [0, 1, 2]
 
-    While a loader gives code in this pipeline its own global random generators, it reads in step
-    instead, since a thread would share them.
+    Under a loader, it reads in step if the code above it draws from the global random generators,
+    since a thread's draws could not be repeated.
     """
 
     def __init__(self, source_datapipe: Iterable[T], buffer_size: int = 10) -> None:
         self.source_datapipe = as_pipe(source_datapipe)
         self.buffer_size = at_least("buffer_size", buffer_size, 1)
-
-    @property
-    def _traits(self) -> Traits:
-        return replace(CONVERTS, forwards=True, holds=self.buffer_size + 2)
+        self.declare(holds=self.buffer_size + 2)
 
     def __iter__(self) -> Iterator[T]:
-        settings = running(self).stage.settings
+        run = running(self)
         elements = chain.from_iterable([self.source_datapipe])
-        # A loader's stages tell only once they run whether they swap. A profile can't see a thread.
-        if settings.ranks is not None or settings.generators.swappers:
-            for element in elements:
-                if not (settings.generators.swappers or settings.watch):
-                    elements = chain([element], elements)
-                    break
-                yield element
-        settings.generators.has_threads |= not settings.generators.swappers
+        yield from run.before_threads(elements, reads_ahead=True)
         yield from read_ahead(elements, self.buffer_size)
 
     def __len__(self) -> int:
@@ -60,7 +48,7 @@ class Prefetcher[T](IterDataPipe[T]):
 
 
 @functional_datapipe("threadpool_map")
-class ThreadPoolMapper[Out](Mapper[Out]):
+class ThreadPoolMapper[Out](Mapper[Out], kind="map"):
     """As `map`, with up to `scheduled_tasks` calls under way in `max_workers` threads.
 
     >>> list(IterableWrapper(range(3)).threadpool_map(str, max_workers=2))
@@ -111,18 +99,13 @@ class ThreadPoolMapper[Out](Mapper[Out]):
         self.scheduled_tasks = at_least("scheduled_tasks", scheduled_tasks, 1)
         self.max_workers = none_or_at_least("max_workers", max_workers, 1)
         self.threadpool_kwargs = threadpool_kwargs
-
-    @property
-    def _traits(self) -> Traits:
-        return replace(super()._traits, holds=self.scheduled_tasks + 1)
+        self.declare(holds=self.scheduled_tasks + 1)
 
     def __iter__(self) -> Iterator[Out]:
         run = running(self)
-        # Calls that draw from the generators of a split source must do so in one order.
-        threads = 1 if run.stage.guarded and run.stage.steered else self.max_workers
-        pool = ThreadPoolExecutor(threads, **self.threadpool_kwargs)
+        pool = ThreadPoolExecutor(self.max_workers, **self.threadpool_kwargs)
         try:
-            for element, call in self._scheduled(pool, run.stage.settings.generators):
+            for element, call in self._scheduled(pool):
                 try:
                     result = call.result()
                 except Exception as error:
@@ -134,39 +117,23 @@ class ThreadPoolMapper[Out](Mapper[Out]):
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             stopped = monotonic()
-            for thread in list(pool._threads):  # `shutdown` has no timeout.
+            # `shutdown` has no timeout. At exit, the threads have been joined already.
+            for thread in () if sys.is_finalizing() else list(pool._threads):
                 join_briefly(thread, since=stopped)
 
-    def _scheduled(
-        self, pool: ThreadPoolExecutor, generators: GeneratorUse
-    ) -> Iterator[tuple[object, Future[Any]]]:
-        fn, size = self._call.editor(self.fn), self.scheduled_tasks
-        waiting: deque[object] = deque()
+    def _scheduled(self, pool: ThreadPoolExecutor) -> Iterator[tuple[object, Future[Any]]]:
+        fn, elements = self._call.editor(self.fn), iter(self.datapipe)
         calls: deque[tuple[object, Future[Any]]] = deque()
-
-        def submit() -> None:
-            while waiting:
-                element = waiting.popleft()
-                calls.append((element, pool.submit(copy_context().run, fn, element)))
-
-        def rest() -> Iterator[tuple[object, Future[Any]]]:
-            submit()
-            if generators.swappers:
-                wait([call for _, call in calls])
-            while calls:
-                yield calls.popleft()
-
+        for element in running(self).before_threads(elements, reads_ahead=False):
+            yield element, pool.submit(copy_context().run, fn, element)
         try:
-            for element in self.datapipe:
-                waiting.append(element)
-                if not generators.swappers:
-                    generators.has_threads = True
-                    submit()
-                    if len(calls) >= size:
-                        yield calls.popleft()
-                elif len(waiting) >= size:  # No call may run while the generators are swapped.
-                    yield from rest()
+            for element in elements:
+                calls.append((element, pool.submit(copy_context().run, fn, element)))
+                if len(calls) >= self.scheduled_tasks:
+                    yield calls.popleft()
         except Exception:
-            yield from rest()  # What came before the source's error still arrives.
+            while calls:  # What came before the source's error still arrives.
+                yield calls.popleft()
             raise
-        yield from rest()
+        while calls:
+            yield calls.popleft()

@@ -9,7 +9,6 @@ from typing import Any, Literal, overload
 from typedpipes.core.model.arguments import at_least, function, none_or_at_least
 from typedpipes.core.model.chunk import DataChunk, batch_type
 from typedpipes.core.model.node import Need
-from typedpipes.core.model.traits import Traits
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
@@ -25,7 +24,7 @@ _TRACED = 100_000
 
 
 @functional_datapipe("groupby")
-class Grouper[Out](IterDataPipe[Out]):
+class Grouper[Out](IterDataPipe[Out], kind="whole", scope="split"):
     """Gather the elements that have the same key, wherever they are in the stream.
 
     >>> list(IterableWrapper(["a1", "b1", "a2"]).groupby(lambda name: name[0], keep_key=True))
@@ -81,10 +80,7 @@ class Grouper[Out](IterDataPipe[Out]):
         self.guaranteed_group_size = least or group_size or 1
         self.buffer_size = none_or_at_least("buffer_size", buffer_size, group_size or 1)
         self.drop_remaining = drop_remaining
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(holds=self.buffer_size or _TRACED)
+        self.declare(holds=self.buffer_size or _TRACED)
 
     def _element_type(self) -> Hint:
         element = self.datapipe.element_type
@@ -173,7 +169,9 @@ def _path_without_extension(pair: tuple[str, object]) -> str:
 
 
 @functional_datapipe("group_by_key")
-class ByKeyGrouper[T](IterDataPipe[DataChunk[tuple[str, T]]]):
+class ByKeyGrouper[T](
+    IterDataPipe[DataChunk[tuple[str, T]]], kind="whole", scope="split", holds=_TRACED, saves=True
+):
     """Gather `(path, data)` pairs into groups of `group_size`, by path without extension.
 
     >>> files = IterableWrapper([("a.png", 0), ("b.png", 1), ("a.cls", 2), ("b.cls", 3)])
@@ -193,10 +191,6 @@ class ByKeyGrouper[T](IterDataPipe[DataChunk[tuple[str, T]]]):
         self.group_size = at_least("group_size", group_size, 1)
         self.group_key_fn = function("group_key_fn", group_key_fn)
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(holds=_TRACED)
-
     def _element_type(self) -> Hint:
         return batch_type(DataChunk, self.datapipe.element_type)
 
@@ -208,6 +202,8 @@ class ByKeyGrouper[T](IterDataPipe[DataChunk[tuple[str, T]]]):
         run = running(self)
         groups: dict[Hashable, DataChunk[tuple[str, T]]] = {}
         for pair in self.datapipe:
+            if not groups:
+                run.save_point(reread=True)
             try:
                 group = groups.setdefault(key := self.group_key_fn(pair), DataChunk())
             except Exception as error:
@@ -232,7 +228,9 @@ def _join_lines(lines: list[str]) -> str:
 
 
 @functional_datapipe("lines_to_paragraphs")
-class ParagraphAggregator[T](IterDataPipe[tuple[str, T]]):
+class ParagraphAggregator[T](
+    IterDataPipe[tuple[str, T]], kind="whole", scope="file", holds=1, saves=True
+):
     """Join the `(path, line)` pairs between empty lines into `(path, paragraph)` pairs.
 
     >>> lines = IterableWrapper([("f", "a"), ("f", "b"), ("f", ""), ("f", "c")])
@@ -254,10 +252,6 @@ class ParagraphAggregator[T](IterDataPipe[tuple[str, T]]):
         self.source_datapipe = as_pipe(source_datapipe)
         self.joiner = function("joiner", joiner)
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(joins_neighbours=True, holds=1, unverified=True)
-
     def _element_type(self) -> Hint:
         return subscript(tuple, [str, result_type(self.joiner, [Any])])
 
@@ -265,6 +259,7 @@ class ParagraphAggregator[T](IterDataPipe[tuple[str, T]]):
         run = running(self)
         for path, pairs in groupby(self.source_datapipe, lambda pair: pair[0] if pair[1] else None):
             if path is not None:
+                run.save_point(reread=True)  # `groupby` has read the paragraph's first line.
                 lines = [line for _, line in pairs]
                 run.source = path
                 try:

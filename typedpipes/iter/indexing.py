@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, KeysView
 from typing import Any
 
-from typedpipes.core.model.traits import Traits
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import IterableWrapper, only_pipes
@@ -13,7 +12,7 @@ __all__ = ["MapToIterConverter"]
 
 
 @functional_datapipe("to_iter_datapipe")
-class MapToIterConverter[T](IterDataPipe[T]):
+class MapToIterConverter[T](IterDataPipe[T], kind="map"):
     """Yield the elements of a map-style pipe, or those at `indices`.
 
     >>> list(SequenceWrapper("abc").to_iter_datapipe([2, 0]))
@@ -26,10 +25,6 @@ class MapToIterConverter[T](IterDataPipe[T]):
         only_pipes("to_iter_datapipe", [datapipe], MapDataPipe)
         self.datapipe = datapipe
         self.indices = IterableWrapper(_Keys(datapipe) if indices is None else indices)
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(splittable=True, one_to_one=True, opens_pipes=True)
 
     def _forget(self) -> None:
         if isinstance(self.indices.iterable, _Keys):

@@ -7,7 +7,6 @@ from typing import Any, Literal, overload
 
 from typedpipes.core.model.arguments import function, none_or_at_least
 from typedpipes.core.model.node import WHOLE_ELEMENT, Need, Node
-from typedpipes.core.model.traits import Traits
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe, only_pipes
@@ -45,7 +44,7 @@ class _Join:
 
 
 @functional_datapipe("zip_with_iter")
-class IterKeyZipper[Out](IterDataPipe[Out]):
+class IterKeyZipper[Out](IterDataPipe[Out], kind="whole", scope="split"):
     """Pair each element with the element of `ref_datapipe` that has the same key.
 
     >>> names, sizes = IterableWrapper(["b", "a"]), IterableWrapper(["a=1", "b=2"])
@@ -118,10 +117,7 @@ class IterKeyZipper[Out](IterDataPipe[Out]):
         self._join = _Join(key_fn, merge_fn, keep_key)
         self.ref_key_fn = key_fn if ref_key_fn is None else function("ref_key_fn", ref_key_fn)
         self.buffer_size = none_or_at_least("buffer_size", buffer_size, 1)
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(holds=(self.buffer_size or 10000) + 2, unverified=bool(self._join.merge_fn))
+        self.declare(holds=(self.buffer_size or 10000) + 2)
 
     def _element_type(self) -> Hint:
         element, match = self.source_datapipe.element_type, self.ref_datapipe.element_type
@@ -166,7 +162,7 @@ class IterKeyZipper[Out](IterDataPipe[Out]):
 
 
 @functional_datapipe("zip_with_map")
-class MapKeyZipper[Out](IterDataPipe[Out]):
+class MapKeyZipper[Out](IterDataPipe[Out], kind="map"):
     """Pair each element with what a map-style pipe holds under the element's key.
 
     >>> labels = SequenceWrapper({"a": 1, "b": 2})
@@ -223,10 +219,6 @@ class MapKeyZipper[Out](IterDataPipe[Out]):
         self.map_datapipe = map_datapipe
         self._join = _Join(key_fn, merge_fn, keep_key)
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(splittable=True, one_to_one=True, unverified=bool(self._join.merge_fn))
-
     def _element_type(self) -> Hint:
         element, match = self.source_iterdatapipe.element_type, self.map_datapipe.element_type
         return self._join.output_type(element, match)
@@ -239,7 +231,11 @@ class MapKeyZipper[Out](IterDataPipe[Out]):
         for element in self.source_iterdatapipe:
             try:
                 key = join.key_fn(element)
-                yield join(key, element, matches[key])
+                try:
+                    match = matches[key]
+                except LookupError as error:
+                    raise KeyError(f"`map_datapipe` has no key {describe(key)}") from error
+                yield join(key, element, match)
             except Exception as error:
                 run.fail(error, element)
 

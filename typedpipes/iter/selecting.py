@@ -9,7 +9,6 @@ import torch
 
 from typedpipes.core.model.arguments import none_or_at_least
 from typedpipes.core.model.node import Need
-from typedpipes.core.model.traits import Traits
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
@@ -25,7 +24,7 @@ type Verdict = bool | np.bool_ | torch.Tensor
 
 
 @functional_datapipe("filter")
-class Filter[Out](IterDataPipe[Out]):
+class Filter[Out](IterDataPipe[Out], kind="flat_map"):
     """Keep the elements for which a function returns true.
 
     >>> list(IterableWrapper(range(5)).filter(lambda n: n % 2 == 0))
@@ -88,10 +87,6 @@ class Filter[Out](IterDataPipe[Out]):
         self.filter_fn = self._call.checked("filter_fn", filter_fn)
         self.input_col = input_col
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(splittable=True, steered=True)
-
     def _narrows(self) -> bool:
         return not guarantees(self.datapipe.element_type, self.element_type)
 
@@ -125,7 +120,7 @@ def _is_true(verdict: object) -> bool:
 
 
 @functional_datapipe("header")
-class Header[T](IterDataPipe[T]):
+class Header[T](IterDataPipe[T], kind="whole", scope="split", saves=True):
     """Keep the first `limit` elements, or all of them with None.
 
     >>> list(IterableWrapper(range(100)).header(3))
@@ -139,7 +134,9 @@ class Header[T](IterDataPipe[T]):
         self.limit = none_or_at_least("limit", limit, 0)
 
     def __iter__(self) -> Iterator[T]:
-        yield from islice(self.source_datapipe, self.limit)
+        run = running(self)
+        left = None if self.limit is None else self.limit - next(run.positions)
+        yield from run.saving(islice(self.source_datapipe, left))
 
     def __len__(self) -> int:
         return len(range(len(self.source_datapipe))[: self.limit])

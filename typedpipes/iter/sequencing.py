@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 from typedpipes.core.model.arguments import at_least, none_or_at_least
-from typedpipes.core.model.traits import CONVERTS, EXPANDS, Traits
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
@@ -15,7 +14,7 @@ __all__ = ["Cycler", "Enumerator", "LengthSetter", "Repeater"]
 
 
 @functional_datapipe("cycle")
-class Cycler[T](IterDataPipe[T]):
+class Cycler[T](IterDataPipe[T], kind="flat_map", saves=True):
     """Read the source `count` times, or for ever.
 
     >>> list(IterableWrapper([0, 1]).cycle(2))
@@ -27,27 +26,31 @@ class Cycler[T](IterDataPipe[T]):
     def __init__(self, source_datapipe: Iterable[T], count: int | None = None) -> None:
         self.source_datapipe = as_pipe(source_datapipe)
         self.count = none_or_at_least("count", count, 0)
-
-    @property
-    def _traits(self) -> Traits:
-        # For ever, a short shard would come round more often than a long one.
-        return Traits(splittable=self.count is not None)
+        self.declare(endless=count is None)
 
     def __iter__(self) -> Iterator[T]:
-        for _ in itertools.count() if self.count is None else range(self.count):
-            elements = iter(self.source_datapipe)
-            first = list(itertools.islice(elements, 1))
-            if not first and self.count is None:
-                return
-            yield from first
-            yield from elements
+        run = running(self)
+        lap, has_begun = run.resumed or 0, run.resumed is not None
+
+        def laps() -> Iterator[Iterable[T]]:
+            nonlocal lap, has_begun
+            empty = 0
+            # Shards take turns, so one that has nothing now may have something next time round.
+            while lap != self.count and (self.count or empty < run.stage.part.total):
+                elements = iter(self.source_datapipe)
+                first = list(itertools.islice(elements, 1))
+                empty = 0 if first or has_begun else empty + 1
+                yield from (first, elements)
+                lap, has_begun = lap + 1, False
+
+        return run.saving(itertools.chain.from_iterable(laps()), lambda: lap)
 
     def __len__(self) -> int:
         return super().__len__() if self.count is None else self.count * len(self.source_datapipe)
 
 
 @functional_datapipe("repeat")
-class Repeater[T](IterDataPipe[T]):
+class Repeater[T](IterDataPipe[T], kind="flat_map"):
     """Yield each element `times` times in a row.
 
     >>> list(IterableWrapper([0, 1]).repeat(2))
@@ -57,10 +60,6 @@ class Repeater[T](IterDataPipe[T]):
     def __init__(self, source_datapipe: Iterable[T], times: int) -> None:
         self.source_datapipe = as_pipe(source_datapipe)
         self.times = at_least("times", times, 1)
-
-    @property
-    def _traits(self) -> Traits:
-        return EXPANDS
 
     def __iter__(self) -> Iterator[T]:
         times = range(self.times)
@@ -74,7 +73,7 @@ class Repeater[T](IterDataPipe[T]):
 
 
 @functional_datapipe("enumerate")
-class Enumerator[T](IterDataPipe[tuple[int, T]]):
+class Enumerator[T](IterDataPipe[tuple[int, T]], kind="whole", scope="split", saves=True):
     """Pair each element with its position.
 
     >>> list(IterableWrapper("ab").enumerate(1))
@@ -85,36 +84,31 @@ class Enumerator[T](IterDataPipe[tuple[int, T]]):
         self.source_datapipe = as_pipe(source_datapipe)
         self.starting_index = starting_index
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(one_to_one=True)
-
     def __iter__(self) -> Iterator[tuple[int, T]]:
-        start = self.starting_index
-        for element, position in zip(self.source_datapipe, running(self).positions, strict=False):
-            yield start + position, element
+        run = running(self)
+        first = run.seek()
+        yield from run.saving(
+            enumerate(run.read(self.source_datapipe, first), self.starting_index + first)
+        )
 
     def __len__(self) -> int:
         return len(self.source_datapipe)
 
 
 @functional_datapipe("set_length")
-class LengthSetter[T](IterDataPipe[T]):
+class LengthSetter[T](IterDataPipe[T], kind="map", passes_through=True):
     """Give a pipe the length that you know it has. The elements are unchanged.
 
     >>> len(IterableWrapper(range(10)).filter(lambda n: n < 3).set_length(3))
     3
 
-    How that divides among shards is not known, so a loader that splits above it has no length.
+    A loader that splits above it joins the last, short batches of its splits, so that its own
+    length is exact.
     """
 
     def __init__(self, source_datapipe: Iterable[T], length: int) -> None:
         self.source_datapipe = as_pipe(source_datapipe)
         self.length = at_least("length", length, 0)
-
-    @property
-    def _traits(self) -> Traits:
-        return CONVERTS
 
     def __iter__(self) -> Iterator[T]:
         yield from self.source_datapipe

@@ -1,46 +1,36 @@
 """Ops that change the order of elements."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from itertools import islice
+from itertools import chain
 from typing import Any, overload
 
 from torch.utils.data import SequentialSampler
 
 from typedpipes.core.model.arguments import at_least
 from typedpipes.core.model.chunk import DataChunk
-from typedpipes.core.model.traits import USER_WRITTEN, Traits
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
 from typedpipes.core.run.passes import running
-from typedpipes.core.run.rng import Rng
 from typedpipes.core.typecheck.element_types import item_type
 from typedpipes.hints import Hint
+from typedpipes.iter._shuffle_buffer import resumably_shuffled, shuffled
 from typedpipes.iter.batching import UnBatcher
 
 __all__ = ["InBatchShuffler", "Sampler", "Shuffler"]
 
 
-def shuffled[T](elements: Iterable[T], buffer_size: int, rng: Rng) -> Iterator[T]:
-    """Shuffle a stream through a buffer, in which each new element displaces a drawn one."""
-    elements = iter(elements)
-    buffer = list(islice(elements, buffer_size))
-    if len(buffer) == buffer_size:
-        for element, slot in zip(elements, rng.below(buffer_size), strict=False):
-            yield buffer[slot]
-            buffer[slot] = element
-    yield from rng.shuffled(buffer)
-
-
 @functional_datapipe("shuffle")
-class Shuffler[Out](IterDataPipe[Out]):
+class Shuffler[Out](
+    IterDataPipe[Out], kind="flat_map", saves=True, random=True, passes_through=True
+):
     """Shuffle the elements through a buffer of `buffer_size`.
 
     >>> sorted(IterableWrapper(range(5)).shuffle())
     [0, 1, 2, 3, 4]
 
     Each pass has a new order, which `torch.manual_seed` or a loader's seed makes repeatable. With
-    `seed`, the order depends on that and on the epoch of a `DataLoader2` or a persistent worker.
+    `seed`, the order depends on that and on the epoch, which a loader counts or `set_epoch` gives.
     `unbatch_level` opens batches first.
     """
 
@@ -73,32 +63,25 @@ class Shuffler[Out](IterDataPipe[Out]):
         self.buffer_size = at_least("buffer_size", buffer_size, 1)
         self.seed = seed
         self.enabled = True
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(
-            splittable=True,
-            reorders=True,
-            forwards=True,
-            random=True,
-            dormant=not self.enabled,
-            holds=self.buffer_size + 1,
-        )
+        self.declare(holds=self.buffer_size + 1)
 
     def _element_type(self) -> Hint:
         return self.datapipe.element_type
 
     def __iter__(self) -> Iterator[Out]:
-        if rng := running(self).rng_if_shuffling(self.enabled, self.seed):
-            return shuffled(self.datapipe, self.buffer_size, rng)
-        return (element for elements in [self.datapipe] for element in elements)
+        run = running(self)
+        if (rng := run.rng_if_shuffling(self.enabled, self.seed)) is None:
+            return run.saving(chain.from_iterable([self.datapipe]))
+        if run.saves or run.start.first:
+            return resumably_shuffled(self.datapipe, self.buffer_size, rng, run)
+        return shuffled(self.datapipe, self.buffer_size, rng)
 
     def __len__(self) -> int:
         return len(self.datapipe)
 
 
 @functional_datapipe("in_batch_shuffle")
-class InBatchShuffler[T](IterDataPipe[DataChunk[T]]):
+class InBatchShuffler[T](IterDataPipe[DataChunk[T]], kind="flat_map", saves=True, random=True):
     """Shuffle the items inside each batch.
 
     >>> [sorted(batch) for batch in IterableWrapper(range(4)).batch(2).in_batch_shuffle()]
@@ -110,21 +93,18 @@ class InBatchShuffler[T](IterDataPipe[DataChunk[T]]):
         self.seed = seed
         self.enabled = True
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(splittable=True, random=True, dormant=not self.enabled)
-
     def __iter__(self) -> Iterator[DataChunk[T]]:
         run = running(self)
         rng = run.rng_if_shuffling(self.enabled, self.seed)
-        for batch in self.datapipe:
+        rng = rng and rng.jump_to(run.resumed or 0)
+        for batch in run.saving(self.datapipe, lambda: rng and rng.drawn):
             yield DataChunk(rng.shuffled(batch) if rng else batch)
 
     def __len__(self) -> int:
         return len(self.datapipe)
 
 
-class Sampler[T](IterDataPipe[T]):
+class Sampler[T](IterDataPipe[T], kind="whole"):
     """Yield what one of torch's samplers draws for a pipe of known length: usually indices.
 
     >>> list(Sampler(IterableWrapper("abc")))
@@ -156,13 +136,10 @@ class Sampler[T](IterDataPipe[T]):
             len(self.datapipe)
         except TypeError as error:
             raise TypeError(f"`datapipe` must have a length for a sampler, but {error}") from None
+        self.declare(kind=None)  # The sampler is its user's code.
         self.sampler = sampler(
             *(sampler_args or ()), **{**(sampler_kwargs or {}), "data_source": self.datapipe}
         )
-
-    @property
-    def _traits(self) -> Traits:
-        return USER_WRITTEN
 
     def _source_holders(self) -> list[object]:
         return []  # The sampler reads the whole source, if it reads it at all.

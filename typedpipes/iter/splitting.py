@@ -5,22 +5,22 @@ import random
 from bisect import bisect
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Self, overload
 
 from typedpipes.core.model.arguments import at_least
-from typedpipes.core.model.traits import Traits
+from typedpipes.core.model.shard import WHOLE, checked_shard
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.marks import takes_shard
 from typedpipes.core.run.passes import running
-from typedpipes.core.run.settings import checked_shard
 
 __all__ = ["RandomSplitter", "ShardingFilter"]
 
 
 @functional_datapipe("sharding_filter")
-class ShardingFilter[T](IterDataPipe[T]):
+class ShardingFilter[T](IterDataPipe[T], kind="map", passes_through=True):
     """Mark the place where workers and ranks divide the stream, each taking every n-th element.
 
     >>> from torch.utils.data import DataLoader
@@ -48,26 +48,31 @@ class ShardingFilter[T](IterDataPipe[T]):
             raise TypeError(f"`ranks` must be True, False or None but got {ranks!r}")
         self.source_datapipe = as_pipe(source_datapipe)
         self._rank_share = ranks
+        self.instance_id, self.num_of_instances = WHOLE
 
     def apply_sharding(
         self, num_of_instances: int, instance_id: int, sharding_group: object = None
     ) -> None:
         """Keep only share `instance_id` of `num_of_instances`, which workers divide further."""
-        self._rank_share = checked_shard(instance_id, num_of_instances)
+        shard = checked_shard(instance_id, num_of_instances)
+        if takes_shard(self):
+            self._rank_share = shard
+        else:  # A subclass has replaced this method, and the run has called it.
+            self.instance_id, self.num_of_instances = shard
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(marks_split=True, one_to_one=True, forwards=True)
+    vars(apply_sharding)["leaves_it_to_the_run"] = True
 
     def __iter__(self) -> Iterator[T]:
-        return iter(self.source_datapipe)  # The stage takes the share.
+        if takes_shard(self):
+            return iter(self.source_datapipe)
+        return islice(self.source_datapipe, self.instance_id, None, self.num_of_instances)
 
     def __len__(self) -> int:
         return len(self.source_datapipe)
 
 
 @functional_datapipe("random_split")
-class RandomSplitter[T](IterDataPipe[T]):
+class RandomSplitter[T](IterDataPipe[T], kind="whole", fixed_input=True, saves=True):
     """Divide the elements at random into a pipe for each key of `weights`, or just for `target`.
 
     >>> train, valid = IterableWrapper(range(10)).random_split({"train": 4, "valid": 1}, seed=0)
@@ -139,19 +144,17 @@ class RandomSplitter[T](IterDataPipe[T]):
         self._seed[0] = seed
         return self
 
-    @property
-    def _traits(self) -> Traits:
-        return Traits(needs_whole_input=True, pins_input=True)
-
     def __iter__(self) -> Iterator[T]:
+        run = running(self)
         sides = _sides(self.weights, self.total_length, self._seed[0])
-        for element in self.source_datapipe:
+        sides = islice(sides, next(run.positions), None)
+        for element in run.saving(self.source_datapipe):
             side = next(sides, None)
             if side == self.side:
                 yield element
             elif side is None:
                 message = f"The source has more than `total_length`, {self.total_length}, elements"
-                running(self).fail(ValueError(message), element)
+                run.fail(ValueError(message), element)
 
     def __len__(self) -> int:
         return _sizes(self.weights, self.total_length, self._seed[0])[self.side]

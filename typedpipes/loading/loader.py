@@ -3,10 +3,9 @@
 import multiprocessing
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
-from itertools import count
+from functools import partial
 from multiprocessing.context import BaseContext
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeForm, Unpack, get_args, overload
 from weakref import WeakSet
 
 import torch
@@ -15,21 +14,30 @@ from torch.utils.data import Dataset, DistributedSampler, IterableDataset
 from typedpipes.core.model.arguments import at_least, function, none_or_at_least
 from typedpipes.core.model.levels import current_level
 from typedpipes.core.model.node import Node
+from typedpipes.core.model.shard import WHOLE, Shard
 from typedpipes.core.pipes.base import IterDataPipe
-from typedpipes.core.run.rng import derive_seed
-from typedpipes.core.run.settings import WHOLE, Shard, fresh_seed
-from typedpipes.loading import checkpoint
-from typedpipes.loading.checkpoint import Identity, Position, Progress
+from typedpipes.core.run.rng import derive_seed, fresh_seed
+from typedpipes.core.run.settings import FORMAT
+from typedpipes.hints import Hint
+from typedpipes.loading.batching import Batching
+from typedpipes.loading.checkpoints.keeper import Keeper
+from typedpipes.loading.collectives import RankGroup, rank_in
 from typedpipes.loading.conversion import pinned
-from typedpipes.loading.feeds import Feed, IndexedFeed, PipeFeed
-from typedpipes.loading.jobs import Batching, Failed, Order
-from typedpipes.loading.ranks import POLICIES, Policy, Team, rank_in
+from typedpipes.loading.device import on_device
+from typedpipes.loading.epochs import delivered, raised, steps
+from typedpipes.loading.fetching import Epoch
+from typedpipes.loading.progress import EpochState, Layout, Progress, SplitState
+from typedpipes.loading.ranks import POLICIES, Policy, compare_notes
+from typedpipes.loading.sources import IndexedSource, IterableSource, PipeSource
+from typedpipes.loading.splits import Digests, InProcess, RankSplits, Server
+from typedpipes.loading.stats import LoaderStats
+lazy from typedpipes.core.inspect.observing import Observation
+lazy from typedpipes.loading.workers.processes import Workers
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
     from typedpipes.iter.collating import Numeric
-    from typedpipes.loading.workers.pool import Pool
 
 
 class _Options(TypedDict, total=False):
@@ -46,7 +54,12 @@ class _Options(TypedDict, total=False):
     persistent_workers: bool
     batch_outside_worker: bool
     multiprocessing_context: BaseContext | str | None
+    generator: torch.Generator | None
+    pin_memory_device: str
+    in_order: bool
+    device: torch.device | str | int | None
     seed: int | None
+    splits: int | None
     ranks: Policy | None
     process_group: ProcessGroup | None
 
@@ -58,15 +71,50 @@ class DataLoader2[Out]:
     [tensor([0, 1]), tensor([2, 3]), tensor([4])]
 
     The arguments that it shares with torch's `DataLoader` mean the same. An `IterDataPipe` takes no
-    sampler. For one, `shuffle=True` wakes the shuffles that `set_shuffle(False)` switched off, or
-    else adds one; `shuffle=False` leaves the pipe as it is.
+    sampler.
 
-    `batch_outside_worker` batches the workers' elements in the main process, so that only the
-    last batch can be short. `seed` decides every epoch's order; by default it is drawn from
-    torch's generator. With several ranks, `ranks` says how they share a pipe: "pad", "drop",
-    "uneven" or "replicate"; `process_group` limits that to the data-parallel ranks.
+    Args:
+        dataset: A pipe, or any dataset that torch's loader takes.
+        batch_size: How many elements make a batch. With None, each element is yielded by itself.
+        shuffle: Draw the indices at random. For a pipe, switch on the shuffles that
+            `set_shuffle(False)` switched off, or else add one.
+        sampler: The indices of a map-style dataset to fetch.
+        batch_sampler: The same, in lists that each make a batch.
+        num_workers: How many processes make batches. With 0, this one does.
+        collate_fn: Makes a batch of a list of elements.
+        pin_memory: Put tensors in page-locked memory, from which a GPU copies faster.
+        drop_last: Yield whole batches only. Less than one batch for each rank is dropped.
+        timeout: How many seconds to wait for a worker. With 0, there is no limit.
+        worker_init_fn: Called in each new worker, with its number.
+        multiprocessing_context: How to start the workers, if not in the platform's best way.
+        generator: Where to draw `seed` from, in place of torch's global generator.
+        prefetch_factor: How many batches each worker makes ahead.
+        persistent_workers: Keep the workers from one epoch to the next.
+        pin_memory_device: Has no effect, as in torch. See `device`.
+        in_order: Has no effect: batches always come in the order that a checkpoint relies on.
+        batch_outside_worker: Batch in the main process, so that only the last batch can be short.
+        seed: Decides every epoch's order and draws.
+        splits: How many parts the stream is cut into. With the same number, any workers give the
+            same batches. The default is the number of ranks times that of workers.
+        ranks: How several ranks share the data: "pad", "drop", "uneven" or "replicate".
+        process_group: The ranks that share the data, if not all do.
+        device: Deliver the batches on this device.
+        into: The type of a batch, which builds it and is checked.
+        pad: What fills the short rows of a tensor in `into`: one value, or a dict by field.
     """
 
+    @overload
+    def __init__[U](
+        self: DataLoader2[U],
+        dataset: Dataset[Any] | Sequence[Any],
+        batch_size: int | None = 1,
+        *,
+        into: TypeForm[U],
+        pad: float | Mapping[str, float] | None = None,
+        batch_sampler: Iterable[Sequence[Any]] | None = None,
+        collate_fn: Callable[[Any], object] | None = None,
+        **options: Unpack[_Options],
+    ) -> None: ...
     @overload
     def __init__[U, T](
         self: DataLoader2[U],
@@ -111,14 +159,19 @@ class DataLoader2[Out]:
         drop_last: bool = False,
         timeout: float = 0,
         worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: BaseContext | str | None = None,
+        generator: torch.Generator | None = None,
         *,
         prefetch_factor: int | None = 2,
         persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
         batch_outside_worker: bool = False,
-        multiprocessing_context: BaseContext | str | None = None,
         seed: int | None = None,
+        splits: int | None = None,
         ranks: Policy | None = None,
         process_group: ProcessGroup | None = None,
+        device: torch.device | str | int | None = None,
     ) -> None: ...
     def __init__(
         self,
@@ -133,29 +186,40 @@ class DataLoader2[Out]:
         drop_last: bool = False,
         timeout: float = 0,
         worker_init_fn: Callable[[int], object] | None = None,
+        multiprocessing_context: BaseContext | str | None = None,
+        generator: torch.Generator | None = None,
         *,
         prefetch_factor: int | None = 2,
         persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
         batch_outside_worker: bool = False,
-        multiprocessing_context: BaseContext | str | None = None,
         seed: int | None = None,
+        splits: int | None = None,
         ranks: Policy | None = None,
         process_group: ProcessGroup | None = None,
+        device: torch.device | str | int | None = None,
+        into: Any = None,
+        pad: Any = None,
     ) -> None:
         self.dataset = dataset
         self.batch_size = none_or_at_least("batch_size", batch_size, 1)
-        self.drop_last, self.shuffle = drop_last, bool(shuffle)
+        self.drop_last, self.shuffle = bool(drop_last), bool(shuffle)
         self.num_workers = at_least("num_workers", num_workers, 0)
         self.collate_fn = collate_fn and function("collate_fn", collate_fn)
         self.worker_init_fn = worker_init_fn and function("worker_init_fn", worker_init_fn)
         self.prefetch_factor = none_or_at_least("prefetch_factor", prefetch_factor, 1) or 2
         self.persistent_workers, self.timeout = persistent_workers, timeout
-        self.ranks, self.process_group = ranks, process_group
-        self.pin_memory = pin_memory and _can_pin()
+        self.ranks, self.process_group, self.generator = ranks, process_group, generator
+        self.device = None if device is None else torch.device(device)
+        to_gpu = self.device is not None and self.device.type in ("cuda", "xpu")
+        self.pin_memory = (pin_memory or to_gpu) and _can_pin()
         if timeout < 0:
             raise ValueError(f"`timeout` must be >= 0 but got {timeout}")
         if drop_last and batch_size is None:
             raise ValueError("`drop_last` needs a `batch_size`")
+        if pad is not None and (into is None or collate_fn is not None):
+            raise ValueError("`pad` needs `into`, whose tensors it fills, and no `collate_fn`")
         if not num_workers and (persistent_workers or multiprocessing_context or timeout):
             raise ValueError(
                 "`persistent_workers`, `multiprocessing_context` and `timeout` need `num_workers` "
@@ -165,134 +229,188 @@ class DataLoader2[Out]:
             raise ValueError(f"`ranks` must be one of these but got {ranks!r}:\n{POLICIES}")
         if isinstance(multiprocessing_context, str):
             multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
-        self._context = multiprocessing_context or multiprocessing
+        self.multiprocessing_context = multiprocessing_context
         self._has_sampler = sampler is not None or batch_sampler is not None
-        self._feed = self._feed_for(
-            sampler, batch_sampler, batch_outside_worker and num_workers > 0
-        )
-
-        self._seed = None if seed is None else int(seed)
-        self._team: Team | None = None
-        self._progress = Progress()
-        self._pools: WeakSet[Pool] = WeakSet()
-        self._kept_pool: Pool | None = None
-        self.sampler, self.batch_sampler = self._feed.sampler, self._feed.batch_sampler
-        is_own_way = isinstance(self.sampler, DistributedSampler) or self._feed.own_generator()
+        batching = Batching(self.batch_size, self.drop_last, self.collate_fn, into, pad)
+        self._source = self._source_for(batching, sampler, batch_sampler)
+        self._source.batching.finish  # noqa: B018 (refuses a bad `into` or `pad` now)
+        self.sampler, self.batch_sampler = self._source.sampler, self._source.batch_sampler
+        is_own_way = isinstance(self.sampler, DistributedSampler) or self._source.has_own_generator
         if self._splits_ranks and is_own_way:
             raise ValueError(
                 "`ranks` divides one order that all ranks share, so the sampler can't be a "
                 "`DistributedSampler` or have a `generator`. Leave out one of them"
             )
-        self._join_ranks()
+
+        #: What this rank has skipped, padded, dropped and waited in the current epoch.
+        self.stats = LoaderStats()
+        self._splits = none_or_at_least("splits", splits, 1)
+        self._outside = batch_outside_worker and isinstance(dataset, IterableDataset)
+        self._loaded_layout: Layout | None = None
+        self._seed = None if seed is None else int(seed)
+        self._group: RankGroup | None = None
+        self._progress = Progress()
+        options = {
+            "batch_size": self.batch_size,
+            "drop_last": self.drop_last,
+            "shuffle": self.shuffle,
+        }
+        self._keeper = Keeper(self._source, options, self.num_workers)
+        self._pools: WeakSet[Workers] = WeakSet()
+        self._kept: tuple[Workers, int, list[bool]] | None = None
+        self._layout(self._join_ranks().total)
 
     @property
     def _splits_ranks(self) -> bool:
         return self.ranks not in (None, "replicate")
 
-    def _feed_for(self, sampler: object, batch_sampler: object, outside: bool) -> Feed:
-        dataset, workers = self.dataset, self.num_workers
-        batching = Batching(self.batch_size, self.drop_last, self.collate_fn)
+    def _source_for(
+        self, batching: Batching, sampler: object, batch_sampler: object
+    ) -> IterableSource:
+        dataset = self.dataset
         if not isinstance(dataset, IterableDataset):
             sampling = {"shuffle": self.shuffle, "sampler": sampler, "batch_sampler": batch_sampler}
-            return IndexedFeed(dataset, batching, workers, **sampling)
+            return IndexedSource(dataset, batching, **sampling)
         if self._has_sampler:
             raise ValueError(
                 "An iterable dataset takes no `sampler` or `batch_sampler`; use `shuffle`, "
                 "`batch_size` and `ranks`"
             )
         if isinstance(dataset, IterDataPipe):
-            return PipeFeed(dataset, batching, workers, outside=outside, shuffle=self.shuffle)
+            return PipeSource(dataset, batching, shuffle=self.shuffle)
         if self.shuffle or self._splits_ranks:
             raise ValueError("`shuffle` and `ranks` need a pipe: `IterableWrapper(dataset)`")
-        return Feed(dataset, batching, workers, outside=outside)
+        return IterableSource(dataset, batching)
 
     def _join_ranks(self) -> Shard:
-        """This rank's share. The first call among several ranks agrees on the seed."""
-        if self._team is None and self.ranks != "replicate":
+        """This rank's shard. The first call among several ranks agrees on the seed."""
+        if self._group is None and self.ranks != "replicate":
             total = rank_in(self.process_group).total
             if total > 1 and self.ranks is not None:
-                self._team = Team(self.process_group)
-                seeds, workers = zip(
-                    *self._team.gather([self._drawn_seed(), self.num_workers]), strict=True
-                )
-                if len(set(workers)) > 1:
-                    raise ValueError(f"`num_workers` must be equal on all ranks but is {workers}")
+                self._group = RankGroup(self.process_group)
+                mine = self._drawn_seed(), self._splits or total * max(1, self.num_workers)
+                seeds, splits = zip(*compare_notes(self._group, "join", mine), strict=True)
+                if len(set(splits)) > 1:
+                    raise ValueError(
+                        f"`splits`, or else `num_workers`, must be equal on all ranks, but they "
+                        f"have {splits} splits"
+                    )
                 self._seed = seeds[0]
             elif total > 1 and isinstance(self.dataset, Node) and not self._has_sampler:
                 raise ValueError(f"With {total} ranks, choose `ranks=` among:\n{POLICIES}")
-        return self._team.shard if self._team else WHOLE
+        return self._group.shard if self._group else WHOLE
 
     def _drawn_seed(self) -> int:
-        self._seed = (fresh_seed() if self._seed is None else self._seed) % 2**63
+        self._seed = (fresh_seed(self.generator) if self._seed is None else self._seed) % 2**63
         return self._seed
+
+    def _layout(self, world: int) -> Layout:
+        carriers = world * max(1, self.num_workers)
+        layout = self._loaded_layout or Layout(self._splits or carriers, FORMAT, self._outside)
+        self._source.check_layout(layout, world, carriers)
+        return layout
 
     def __iter__(self) -> Iterator[Out]:
         """Start the next epoch, or go on from the state that was loaded."""
+        state, stats = self._progress.begin(), LoaderStats()
+        epoch, self.stats = self._begin(state), stats
+        count = min(self.num_workers, len(epoch.states))
+        server, taken_over, release = self._server(count)
+        digests = Digests(state.digests, self._source.stage_text)
+        indices = self._source.indices(epoch)
+        splits = RankSplits(
+            epoch, server, count, self.prefetch_factor, digests, stats, indices, taken_over
+        )
+        batches = steps(
+            epoch, splits, self._source.batching, digests, stats, self._group, self.ranks
+        )
+        if self.pin_memory:  # What workers have pinned stays as it is.
+            batches = ((pinned(batch), states) for batch, states in batches)
+        if self.device is not None:
+            batches = on_device(batches, self.device)
+        is_alone = self._group is None
+        result = delivered([batches], state, self._progress, stats, release, is_alone=is_alone)
+        # Outside the generator, which the error would end.
+        return result if indices is None else map(raised, result)
+
+    def _begin(self, state: EpochState) -> Epoch:
         ranks = self._join_ranks()
-        position = self._progress.begin()
-        delivered = position.delivered.setdefault(ranks.number, [0] * self._feed.workers)
-        level = current_level()
-        order = Order(self._drawn_seed(), position.epoch, ranks, level, self.shuffle, (*delivered,))
-        in_step = self._team if self.ranks in ("pad", "drop") else None
-        if self._team:
-            steps = sum(map(sum, position.delivered.values())) if in_step else 0
-            self._team.begin(derive_seed(order.seed, order.epoch, steps), delivered)
-        requests = self._feed.requests(order)
-        pool = self._ready_pool() if self.num_workers else None
-        if pool:
-            batches = pool.begin(order, requests, delivered)
-        else:
-            batches = _counted(self._feed.job.answers(order, WHOLE, requests), delivered)
-        if self._feed.outside:
-            batches = self._feed.batching.of_elements(batches)
-        if in_step:
-            batches = map(_raised, batches)
-            batches = in_step.in_step(batches, position.delivered, pad=self.ranks == "pad")
-        epoch = self._epoch([batches], position, pool)
-        if isinstance(self._feed, IndexedFeed):
-            epoch = map(_raised, epoch)  # Outside the generator, which the error would end.
-        return map(pinned, epoch) if self.pin_memory else epoch
+        layout = self._layout(ranks.total)
+        own = range(ranks.number, layout.splits, ranks.total)
+        known = range(layout.splits) if self.ranks in ("pad", "drop") else own
+        state.splits = {split: state.splits.get(split, SplitState()) for split in known}
+        epoch = Epoch(
+            self._drawn_seed(),
+            state.number,
+            ranks,
+            layout,
+            current_level(),
+            self.shuffle,
+            self._source.joins_tails(layout, ranks.total),
+            {split: state.splits[split] for split in own},
+        )
+        self._source.check(epoch)
+        self._keeper.begin(state)
+        if self._group:
+            done = [each.delivered for each in state.splits.values()] if known is not own else []
+            place = derive_seed(epoch.seed, epoch.number, *layout, *done)
+            self._keeper.agree(compare_notes(self._group, place, self._keeper.pipeline))
+        return epoch
 
-    def _epoch(
-        self, batches: list[Iterator[Out]], position: Position, pool: Pool | None
-    ) -> Iterator[Out]:
-        try:
-            yield from batches.pop()  # Not kept in a variable, where a traceback would hold it.
-            self._progress.finish(position)
-        finally:
-            if pool and not self.persistent_workers:
-                pool.close()
-
-    def _ready_pool(self) -> Pool:
-        from typedpipes.loading.workers.pool import Pool
-        from typedpipes.loading.workers.worker import Assignment
-
-        if self._kept_pool and self._kept_pool.settle():
-            return self._kept_pool
-        pool = Pool(
-            Assignment(self._feed.job, self.dataset, self.worker_init_fn),
-            self.num_workers,
-            context=self._context,
-            prefetch=self.prefetch_factor,
+    def _server(self, count: int) -> tuple[Server, list[bool], Callable[[], object]]:
+        """What makes the batches, a flag for when a later epoch takes it over, and its release."""
+        fetcher, taken_over = self._source.fetcher(self.worker_init_fn), list[bool]()
+        if not count:
+            return InProcess(fetcher), taken_over, fetcher.close
+        workers = None
+        if self._kept:
+            workers, kept_count, flag = self._kept
+            flag.append(True)
+            workers = workers if kept_count == count and workers.settle() else None
+        workers = workers or Workers(
+            fetcher,
+            count,
+            context=self.multiprocessing_context,
+            prefetch=self.prefetch_factor + 1,
             timeout=self.timeout,
             pin_memory=self.pin_memory,
         )
-        self._pools.add(pool)
-        self._kept_pool = pool if self.persistent_workers else None
-        return pool
+        self._pools.add(workers)
+        if self.persistent_workers:
+            self._kept = workers, count, taken_over
+        return workers, taken_over, partial(len, ()) if self.persistent_workers else workers.close
 
     def __len__(self) -> int:
         """The exact number of batches on this rank, or TypeError if that is not known."""
-        rank, total = rank_in(self.process_group) if self._splits_ranks else WHOLE
-        # Elements are dealt in turn, so the first rank is the longest and the last the shortest.
-        decider = {"pad": 0, "drop": total - 1}.get(self.ranks or "", rank)
-        return self._feed.length(Shard(decider, total))
+        ranks = rank_in(self.process_group) if self._splits_ranks else WHOLE
+        return self._source.length(self._layout(ranks.total), ranks, self.ranks)
 
     def __bool__(self) -> bool:
         return True
 
+    @property
+    def element_type(self) -> Hint:
+        """The type of a batch."""
+        return self.as_pipe().element_type
+
+    def as_pipe(self) -> IterDataPipe[Out]:
+        """The dataset and the batching as one pipe, to `explain`, `profile` or `check_types`."""
+        return self._source.batching.of_pipe(self._source.as_pipe(), None)
+
+    def observe(self, limit: int | None = None) -> Observation:
+        """Read some batches in this process, and return what each stage really yields.
+
+        Args:
+            limit: How many batches to read.
+        """
+        return self.as_pipe().observe(limit)
+
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch that the next `iter()` runs. Without this, epochs count up from 0."""
+        """Choose the epoch that the next `iter()` runs. Without this, epochs count up from 0.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
         self._progress.set_epoch(epoch)
         for sampler in (self.sampler, self.batch_sampler):
             if hasattr(sampler, "set_epoch"):
@@ -300,57 +418,33 @@ class DataLoader2[Out]:
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was delivered, in a form that JSON can hold."""
-        return checkpoint.save(self._identity, self._drawn_seed(), self._progress.position)
+        world = self._group.shard.total if self._group else 1
+        return self._keeper.save(
+            self._drawn_seed(), self._layout(world), world, self._progress.state
+        )
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Make the next `iter()` go on from `state`, which an equal loader must have saved."""
-        rank = self._join_ranks().number
-        seed, position = checkpoint.load(state, self._identity, rank)
-        if self._feed.own_generator():
-            raise ValueError(
-                "A sampler with its own `generator` can't be replayed; leave that out, and give "
-                "the loader a `seed`"
-            )
-        self._seed = seed
-        self._progress.move_to(position)
+    def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
+        """Make the next `iter()` go on from `state`, with any workers and any ranks that fit it.
 
-    @cached_property
-    def _pipeline(self) -> list[str]:
-        return self._feed.describe()
-
-    @property
-    def _identity(self) -> Identity:
-        options = {
-            "batch_size": self.batch_size,
-            "drop_last": bool(self.drop_last),
-            "shuffle": self.shuffle,
-            "num_workers": self.num_workers,
-            "batch_outside_worker": bool(self._feed.outside),
-            "world_size": self._team.shard.total if self._team else 1,
-            "ranks": self.ranks if self._team else None,
-        }
-        return Identity(self._pipeline, options)
+        Args:
+            state: What `state_dict` returned. Under `ranks="uneven"`, that of this rank, or a list
+                of those of all ranks.
+        """
+        ranks = self._join_ranks()
+        saved = self._keeper.load(state, ranks, in_step=self.ranks in ("pad", "drop"))
+        self._seed, self._loaded_layout = saved.seed, saved.layout
+        self._progress.move_to(saved.epoch)
 
     def close(self) -> None:
         """Stop the workers now. Dropping the loader and its iterators does too."""
-        for pool in list(self._pools):
-            pool.close()
+        for workers in list(self._pools):
+            workers.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _raised(answer: Any) -> Any:
-    if type(answer) is Failed:
-        raise answer.errors.pop()
-    return answer
-
-
-def _counted[T](batches: Iterator[T], delivered: list[int]) -> Iterator[T]:
-    return (batch for batch, delivered[0] in zip(batches, count(delivered[0] + 1), strict=False))
 
 
 def _can_pin() -> bool:

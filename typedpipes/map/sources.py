@@ -7,7 +7,6 @@ from typing import Any, Protocol, overload
 from typedpipes.core.model.arguments import function
 from typedpipes.core.model.failures import located
 from typedpipes.core.model.node import WHOLE_ELEMENT, Need
-from typedpipes.core.model.traits import Traits
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
@@ -26,7 +25,7 @@ class Indexed[Out](Protocol):
     def __getitem__(self, index: int, /) -> Out: ...
 
 
-class SequenceWrapper[T](MapDataPipe[T]):
+class SequenceWrapper[T](MapDataPipe[T], kind="map"):
     """Make a map-style pipe of a sequence, a mapping or a dataset.
 
     >>> pipe = SequenceWrapper({"a": 1, "b": 2})
@@ -44,10 +43,6 @@ class SequenceWrapper[T](MapDataPipe[T]):
             )
         self.sequence: Any = copy.deepcopy(sequence) if deepcopy else sequence
         self._key_list: list[Any] = []
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(unverified=True)
 
     def _source_holders(self) -> list[object]:
         return [self.sequence] if isinstance(self.sequence, MapDataPipe) else []
@@ -80,7 +75,7 @@ def as_map_pipe[T](source: MapDataPipe[T]) -> MapDataPipe[T]:
 
 
 @functional_datapipe("to_map_datapipe")
-class IterToMapConverter[V](MapDataPipe[V]):
+class IterToMapConverter[V](MapDataPipe[V], kind="map"):
     """Read a stream of `(key, value)` pairs into memory, on first use, to index it by key.
 
     >>> IterableWrapper([("a", 1), ("b", 2)]).to_map_datapipe()["b"]

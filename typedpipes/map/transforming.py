@@ -11,13 +11,11 @@ from typedpipes.core.model.arguments import at_least, function
 from typedpipes.core.model.chunk import DataChunk, batch_count, batch_type
 from typedpipes.core.model.failures import located
 from typedpipes.core.model.provenance import source_text, stated_source
-from typedpipes.core.model.traits import Traits
 from typedpipes.core.pipes.base import MapDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.run.passes import current_pass
 from typedpipes.core.run.process import process_rank
-from typedpipes.core.run.rng import Rng, derive_seed
-from typedpipes.core.run.settings import fresh_seed
+from typedpipes.core.run.rng import Rng, derive_seed, fresh_seed
 from typedpipes.hints import Hint
 from typedpipes.map.sources import as_map_pipe
 
@@ -35,8 +33,8 @@ def position(index: Any, length: int) -> int:
 
 
 @functools.lru_cache
-def _seed_in_epoch_zero(seed: int) -> int:
-    return derive_seed(derive_seed(seed, 0), 0)
+def _seed_in_epoch(seed: int, epoch: int) -> int:
+    return derive_seed(derive_seed(seed, epoch), 0)
 
 
 def _itself(element: Any) -> Any:
@@ -44,7 +42,7 @@ def _itself(element: Any) -> Any:
 
 
 @functional_datapipe("map")
-class Mapper[U](MapDataPipe[U]):
+class Mapper[U](MapDataPipe[U], kind="map"):
     """Call a function on each element as it is fetched.
 
     >>> SequenceWrapper([1, 2]).map(str)[1]
@@ -58,10 +56,6 @@ class Mapper[U](MapDataPipe[U]):
     def __init__[T](self, datapipe: MapDataPipe[T], fn: Callable[[T], U] = _itself) -> None:
         self.datapipe = as_map_pipe(datapipe)
         self.fn = function("fn", fn)
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(unverified=True)
 
     def _index_order(self) -> Sequence[Any]:
         return self.datapipe._index_order()
@@ -79,7 +73,7 @@ class Mapper[U](MapDataPipe[U]):
 
 
 @functional_datapipe("batch")
-class Batcher[T](MapDataPipe[DataChunk[T]]):
+class Batcher[T](MapDataPipe[DataChunk[T]], kind="map"):
     """Group consecutive elements into lists of `batch_size`.
 
     >>> SequenceWrapper(range(5)).batch(2)[-1]
@@ -113,7 +107,7 @@ class Batcher[T](MapDataPipe[DataChunk[T]]):
 
 
 @functional_datapipe("shuffle")
-class Shuffler[T](MapDataPipe[T]):
+class Shuffler[T](MapDataPipe[T], kind="map", random=True):
     """Put the elements, or those at `indices`, in a random order.
 
     >>> pipe = SequenceWrapper("abc").shuffle(seed=0)
@@ -121,7 +115,7 @@ class Shuffler[T](MapDataPipe[T]):
     (['a', 'b', 'c'], True)
 
     With no `seed`, each iteration and each epoch of a `DataLoader2` or of new workers has its own
-    order. Other indexing has one order, which is drawn now and is the same on all ranks.
+    order. Other indexing has one order for each `set_epoch`, which is the same on all ranks.
     """
 
     def __init__(
@@ -139,10 +133,6 @@ class Shuffler[T](MapDataPipe[T]):
         self._is_alone = process_rank().total == 1
         self._own_seed = fresh_seed() if self._is_alone and seed is None else 0
         self._orders: dict[int | None, Sequence[Any]] = {}
-
-    @property
-    def _traits(self) -> Traits:
-        return Traits(random=True, dormant=not self.enabled)
 
     def _source_holders(self) -> list[object]:
         return [self.datapipe]
@@ -166,10 +156,12 @@ class Shuffler[T](MapDataPipe[T]):
 
     def _current_seed(self) -> int:
         run = current_pass.get()
-        if run is not None and id(self) in run.stage.settings.numbers:
+        if run is not None and id(self) in run.stage.settings.seed_keys:
             return run.seed_for(self, self.seed)
         if self.seed is not None:
-            return _seed_in_epoch_zero(self.seed)
+            return _seed_in_epoch(self.seed, self._epoch or 0)
+        if self._epoch is not None:
+            return _seed_in_epoch(self._own_seed, self._epoch)
         worker = get_worker_info()
         # Under another dataset, such as a `Subset`, an index may have to keep its meaning.
         if worker is not None and self._is_alone and isinstance(worker.dataset, MapDataPipe):

@@ -3,11 +3,13 @@
 import re
 import textwrap
 from collections.abc import Container
+from typing import Any
 
 from typedpipes.core.inspect.layout import columns
-from typedpipes.core.model.construction import label_of, site_of
+from typedpipes.core.model.construction import constructor_of, label_of, site_of, stage_text
 from typedpipes.core.model.node import Graph, Node, graph_of
 from typedpipes.core.run.settings import WHOLE, Settings, Shard
+from typedpipes.core.run.stages import Stage
 from typedpipes.core.run.starting import planned
 from typedpipes.core.typecheck.element_types import element_type_of
 from typedpipes.hints import format_hint, printable
@@ -40,29 +42,63 @@ def shown_graph(root: Node, keep: Container[int] = ()) -> Graph:
     }
 
 
-def _split_places(root: Node) -> tuple[set[int], str | None]:
-    """The ids of the pipes whose output workers divide, or else why they can't."""
+def _survey(root: Node) -> tuple[set[int], list[str]]:
+    """The ids of the pipes whose output workers divide, and remarks on how a loader would fare."""
     if not root._is_iter_pipe:
-        return set(), "A loader divides the indices among its workers."
+        return set(), ["A loader divides the indices among its workers."]
+    remarks = []
     try:
-        stack = [planned(root, Settings(seed=0, workers=Shard(0, 2), ranks=WHOLE, private=True))]
-    except RuntimeError as error:
-        return set(), f"Workers cannot run this pipe. {error}"
-    places, seen = set(), set(stack)
+        last = planned(root, Settings(seed=0, workers=Shard(0, 2), ranks=WHOLE, private=True))
+    except (RuntimeError, OSError) as error:
+        remarks.append(f"Workers cannot run this pipe. {error}")
+        last = planned(root, Settings(seed=0, ranks=WHOLE, private=True))
+    places = {
+        id(stage.pipe)
+        for stage in last.upstream()
+        if stage.take != WHOLE
+        or (
+            stage.part != WHOLE and all(each.output_part == WHOLE for each in stage.inputs.values())
+        )
+    }
+    if slow := _replaying(last):
+        remarks.append(f"A resume replays the epoch up to {slow.text}, which keeps no save points.")
+    return places, remarks
+
+
+def _replaying(last: Stage) -> Stage | None:
+    """The lowest stage that can't save, unless all it does is to name files."""
+    stack = [last]
     while stack:
-        stage = stack.pop()
-        fresh = set(stage.inputs.values()) - seen
-        seen |= fresh
-        stack += fresh
-        is_whole_above = all(each.output_part == WHOLE for each in stage.inputs.values())
-        if stage.output_part != WHOLE and is_whole_above:
-            places.add(id(stage.pipe))
-    return places, None
+        if not (stage := stack.pop()).can_save:
+            return stage
+        stack += [] if stage.contract.reads_files else stage.inputs.values()
+    return None
+
+
+def lost_type(root: Node) -> str | None:
+    """Where the element type became `Any` for good, and how to keep it."""
+    pipe = root
+    if element_type_of(pipe) is not Any:
+        return None
+    graph = shown_graph(root)
+    while untyped := [each for each in graph[id(pipe)][1] if element_type_of(each) is Any]:
+        pipe = untyped[0]
+    if vars(pipe).get("fn") is not None:
+        fix = "annotate the function's result, or put `.into(Type)` before the call"
+    elif "into" in constructor_of(type(pipe))[2].parameters:
+        fix = "pass `into=Type`"
+    elif type(pipe)._contract.kind is None:
+        fix = "derive the class from `IterDataPipe[Type]`, or add `.validate(Type)` after it"
+    else:
+        fix = "add `.validate(Type)` after it"
+    return (
+        f"The type becomes Any at {stage_text(pipe)}. To keep it, {fix}; `observe()` suggests one."
+    )
 
 
 def explain(root: Node) -> str:
     """A line for each stage, sources first."""
-    places, remark = _split_places(root)
+    places, remarks = _survey(root)
     graph = shown_graph(root, keep=places)
     numbers = {key: number for number, key in enumerate(graph, 1)}
     rows = [("#", "stage", "yields", "added at")]
@@ -76,7 +112,9 @@ def explain(root: Node) -> str:
         text.append(line)
         if key in places:
             text.append(f"{'':{len(str(len(graph)))}}  -- work is split here --")
-    return printable_lines([*text, *textwrap.wrap(remark or "", 100)])
+    for remark in filter(None, [*remarks, lost_type(root)]):
+        text += textwrap.wrap(remark, 100)
+    return printable_lines(text)
 
 
 def printable_lines(lines: list[str]) -> str:
@@ -86,7 +124,7 @@ def printable_lines(lines: list[str]) -> str:
 
 def to_mermaid(root: Node) -> str:
     """A flowchart with a node for each stage, and the element type on each arrow."""
-    places, _ = _split_places(root)
+    places, _ = _survey(root)
     graph = shown_graph(root, keep=places)
     names = {key: f"s{number}" for number, key in enumerate(graph, 1)}
     lines = ["flowchart TD"]

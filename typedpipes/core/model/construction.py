@@ -3,13 +3,14 @@
 import functools
 import inspect
 import os
+import re
 import sys
 from collections.abc import Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import FrameType
 from typing import Any
 
-from typedpipes.core.model.node import Need, Node, is_ours, pipes_in
+from typedpipes.core.model.node import Need, Node, pipes_in
 from typedpipes.hints import (
     Hint,
     format_hint,
@@ -28,6 +29,11 @@ _PLUMBING = ("typedpipes", "typing", "abc", "contextlib")
 _SCALARS = (type(None), bool, int, float)
 _FEW = 32
 _TEXT_WIDTH = 40
+#: Any other parameter's text may be a password, and is not shown.
+_PUBLIC_TEXT = re.compile(
+    r"root|masks|mode|iterable|sequence|argument|on_error|delimiter|encoding|errors|positions"
+    r"|\w+_(col|type|rule)|handlers"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,7 +74,7 @@ class Construction:
             keep = type(value) in (*_SCALARS, str, Summary)
             return value if keep else Summary(Any, show(value))
 
-        solved = self.solved and Solved(None, self.solved.element_type, self.solved.needs)
+        solved = self.solved and replace(self.solved, revision=None)
         kwargs = {name: portable(value) for name, value in self.kwargs.items()}
         return Construction, (tuple(map(portable, self.args)), kwargs, self.file, self.line, solved)
 
@@ -198,8 +204,7 @@ def label_of(pipe: Node) -> str:
     for parameter, value in arguments_of(pipe):
         if parameter.kind is parameter.VAR_KEYWORD or next(pipes_in(value), None) is not None:
             continue
-        # We know that our own ops take no secrets as plain text.
-        hidden = isinstance(value, str) and not is_ours(constructor_of(type(pipe))[0])
+        hidden = isinstance(value, str) and not _PUBLIC_TEXT.fullmatch(parameter.name)
         if text := "<str>" if hidden else show(value):
             shown.append(f"{parameter.name}={text}" if parameter.name in keywords else text)
     return printable(f"{name_of(pipe)}({', '.join(shown)})")

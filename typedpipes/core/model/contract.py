@@ -17,6 +17,8 @@ class Terms(TypedDict, total=False):
     passes_through: bool
     fixed_input: bool
     reads_files: bool
+    endless: bool
+    saves: bool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -38,12 +40,21 @@ class Contract:
     fixed_input: bool = False
     #: Each input is a file, and the outputs are that file's members or records.
     reads_files: bool = False
+    #: It reads its input again and again, so its shards must be of one size.
+    endless: bool = False
+    #: It notes its own save points, through `running(self)`.
+    saves: bool = False
 
     def __post_init__(self) -> None:
         if self.kind not in (None, *get_args(Kind.__value__)):
             raise ValueError(f'`kind` must be "map", "flat_map" or "whole" but got {self.kind!r}')
         if self.scope not in get_args(Scope.__value__):
             raise ValueError(f'`scope` must be "stream", "split" or "file" but got {self.scope!r}')
+
+    @property
+    def splittable(self) -> bool:
+        """Whether a split may move above the op."""
+        return self.kind in ("map", "flat_map")
 
 
 #: All that can be said of a class that declares nothing.

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import starmap
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from typedpipes.core.model.contract import UNDECLARED, Contract
-from typedpipes.core.model.traits import USER_WRITTEN, Traits
-from typedpipes.hints import Hint
+from typedpipes.core.model.shard import Shard
+from typedpipes.hints import Hint, origin_of
 
 if TYPE_CHECKING:
     from typedpipes.core.model.construction import Construction
-    from typedpipes.core.run.settings import Shard
 
 # Attributes may hold data as well as pipes. A container with more items than this is searched
 # only when its first item holds a pipe.
@@ -30,12 +30,10 @@ class Need:
 
 
 class Node:
-    """A pipe, as the machinery sees it. Built-in ops override the hooks."""
+    """A pipe, as the machinery sees it. An op may override the hooks."""
 
     #: True for an `IterDataPipe`, False for a `MapDataPipe`.
     _is_iter_pipe: ClassVar[bool]
-    #: What `runs_our_loop` says of the class.
-    _built_in: ClassVar[bool] = False
     #: What the class declares, or this instance.
     _contract: Contract = UNDECLARED
     #: The call that made it.
@@ -46,21 +44,14 @@ class Node:
     _rank_share: Shard | bool | None = None
     #: While a loader measures its shards: the part of the data that this op would see.
     _part: Shard | None = None
+    #: What the branches of one `fork` have in common, among it their number, `count`.
+    _siblings: Any = None
+    #: The epoch given to `set_epoch`.
+    _epoch: int | None = None
 
-    @property
-    def _traits(self) -> Traits:
-        terms = self._contract
-        return Traits(
-            splittable=terms.kind in ("map", "flat_map"),
-            one_to_one=terms.kind == "map",
-            unpacks_archives=terms.reads_files and "Archive" in type(self).__name__,
-            joins_neighbours=terms.scope == "file",
-            holds=terms.holds,
-            random=terms.random,
-            unverified=terms.kind is not None,
-            steered=type(self).__name__ == "FlatMapper",
-            opens_pipes=type(self).__name__ == "FlatMapper",
-        )
+    def _holds_everything(self) -> bool:
+        """Whether it has its whole input in memory already."""
+        return False
 
     def _element_type(self) -> Hint:
         """The element type, for an op whose annotations cannot express it."""
@@ -69,10 +60,6 @@ class Node:
     def _needs(self) -> list[Need] | None:
         """What it asks of its sources, for an op whose annotations cannot express it."""
         return None
-
-    def _narrows(self) -> bool:
-        """Whether it takes the user's word that some of its inputs have a narrower type."""
-        return False
 
     def _forget(self) -> None:
         """Drop what it has kept of its sources, because one of them was replaced."""
@@ -94,11 +81,6 @@ def attributes_of(holder: object) -> dict[str, object]:
     return state if isinstance(state, dict) else {}
 
 
-def is_ours(definition: object) -> bool:
-    """Whether a class or function belongs to this package."""
-    return str(getattr(definition, "__module__", "")).partition(".")[0] == "typedpipes"
-
-
 def local_facts(pipe: Node) -> dict[str, int]:
     """What this process has noted about the pipe."""
     return pipe._construction.local if pipe._construction else {}
@@ -110,32 +92,29 @@ def as_written(pipe: Node, name: str) -> Any:
     return getattr(method, "_written", method)(pipe)
 
 
-def runs_our_loop(cls: type[Any]) -> bool:
-    """Whether the class's traits hold, and a copy of an instance is harmless."""
-    loop = cls.__iter__ if cls._is_iter_pipe else cls.__getitem__
-    has_hooks = hasattr(cls, "__del__") or not is_ours(getattr(cls, "reset", loop))
-    return is_ours(loop) and not has_hooks
-
-
 def contract_of(pipe: Node) -> Contract:
     """The promises that hold for this instance."""
-    if pipe._built_in and pipe._contract.kind is None:
-        old = pipe._traits
-        kind: Any = None if old.foreign else "flat_map" if old.splittable else "whole"
-        return Contract(kind=kind, holds=old.holds, passes_through=old.forwards)
-    return pipe._contract if pipe._built_in else UNDECLARED
+    if type(pipe)._contract.kind is None:
+        return UNDECLARED
+    if pipe._contract.kind == "map" and vars(pipe).get("on_error", "raise") != "raise":
+        return replace(pipe._contract, kind="flat_map")
+    return pipe._contract
 
 
-def traits_of(pipe: Node) -> Traits:
-    """The promises that hold for this instance."""
-    if not pipe._built_in:
-        # A subclass of our mark still leaves it to the stage to take the share.
-        is_our_mark = is_ours(getattr(type(pipe), "apply_sharding", None))
-        return replace(USER_WRITTEN, marks_split=True) if is_our_mark else USER_WRITTEN
-    traits = pipe._traits
-    if traits.one_to_one and vars(pipe).get("on_error", "raise") != "raise":
-        return replace(traits, one_to_one=False)
-    return traits
+def has_functions(pipe: Node) -> bool:
+    """Whether the op may run code that its user wrote, which may draw random numbers."""
+
+    def is_code(name: str, value: object) -> bool:
+        if isinstance(value, list | tuple) and len(value) <= _SMALL:
+            return any(is_code(name, item) for item in value)
+        if not callable(value) or getattr(value, "__module__", None) == "builtins":
+            return False
+        is_hint = isinstance(value, type) or origin_of(value) is not None
+        return name.endswith("fn") or not is_hint
+
+    if vars(pipe).get("_runs_no_code"):
+        return False
+    return contract_of(pipe).kind is None or any(starmap(is_code, vars(pipe).items()))
 
 
 def pipes_in(value: object, depth: int = _DEPTH) -> Iterator[Node]:

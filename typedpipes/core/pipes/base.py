@@ -21,10 +21,10 @@ from torch.utils.data import Dataset, IterableDataset
 
 from typedpipes.core.inspect import explaining
 from typedpipes.core.inspect.profiling import Profile, profile
-from typedpipes.core.model.arguments import OnError, none_or_at_least
+from typedpipes.core.model.arguments import OnError, at_least, none_or_at_least
 from typedpipes.core.model.construction import label_of, name_of
 from typedpipes.core.model.contract import Terms
-from typedpipes.core.model.node import Node, attributes_of, graph_of, traits_of
+from typedpipes.core.model.node import Node, attributes_of, contract_of, graph_of
 from typedpipes.core.pipes import pickling
 from typedpipes.core.pipes.metaclass import PipeMeta
 from typedpipes.core.run.rng import derive_seed
@@ -33,6 +33,7 @@ from typedpipes.core.typecheck.declarations import declared_type
 from typedpipes.core.typecheck.edges import check_edges
 from typedpipes.core.typecheck.element_types import element_type_of, revise, solved_types
 from typedpipes.hints import Hint, format_hint, issubtype, require_hint, substitute
+lazy from typedpipes.core.inspect.observing import DEFAULT_LIMIT, Observation, observe
 
 if TYPE_CHECKING:
     from typedpipes_methods import IterMethods as UsersIterMethods
@@ -51,6 +52,12 @@ else:
 T_co = TypeVar("T_co", covariant=True)
 R = TypeVar("R")
 P = ParamSpec("P")
+
+
+def _applies_to_graph[F: Callable[..., object]](method: F) -> F:
+    """Mark a method that a run calls only where a subclass has replaced it."""
+    vars(method)["applies_to_graph"] = True
+    return method
 
 
 class _ElementType:
@@ -117,9 +124,37 @@ class Pipe(Node, metaclass=PipeMeta):
         >>> IterableWrapper(range(9)).batch(4).profile().stages[-1].elements_out
         3
         """
-        stream: Any = self if self._is_iter_pipe else self.to_iter_datapipe()  # type: ignore[attr-defined]
-        return profile(stream, none_or_at_least("limit", limit, 0))
+        return profile(self._as_stream(), none_or_at_least("limit", limit, 0))
 
+    def _as_stream(self) -> Any:
+        return self if self._is_iter_pipe else self.to_iter_datapipe()  # type: ignore[attr-defined]
+
+    def observe(self, limit: int | None = None) -> Observation:
+        """Read a sample, and return the real types, shapes and ranges at each stage.
+
+        Args:
+            limit: How many elements to read. By default, 200.
+        """
+        return observe(self._as_stream(), DEFAULT_LIMIT if limit is None else limit)
+
+    @_applies_to_graph
+    def set_epoch(self, epoch: int) -> Self:
+        """Choose the epoch of the passes to come, and so the order of each seeded shuffle.
+
+        >>> pipe = IterableWrapper(range(9)).shuffle(seed=0)
+        >>> list(pipe.set_epoch(1)) == list(pipe.set_epoch(1)) != list(pipe.set_epoch(2))
+        True
+
+        Trainers call this. `DataLoader2` counts epochs by itself.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
+        for pipe, _ in graph_of(self).values():
+            vars(pipe)["_epoch"] = at_least("epoch", epoch, 0)
+        return self
+
+    @_applies_to_graph
     def set_seed(self, seed: int) -> Self:
         """Seed this op if it is a random one, or else each random op above it."""
         for number, op in enumerate(self._random_ops("set_seed", "seed")):
@@ -134,7 +169,7 @@ class Pipe(Node, metaclass=PipeMeta):
 
     def _random_ops(self, method: str, setting: str) -> list[Any]:
         def has_setting(op: Node) -> bool:
-            return traits_of(op).random and setting in vars(op)
+            return contract_of(op).random and setting in vars(op)
 
         if has_setting(self):
             return [self]
@@ -213,25 +248,9 @@ def _no_such_attribute(pipe: Pipe, name: str) -> AttributeError:
     if isinstance(found := getattr(cls, name, None), property):
         found.__get__(pipe)  # It raised AttributeError itself, and that error is the useful one.
     message = f"{cls.__name__!r} object has no attribute {name!r}"
-    return _UnknownAttribute(message, cls, name)
-
-
-class _UnknownAttribute(AttributeError):
-    """Looks for the near name only when it is shown, since `hasattr` raises it too."""
-
-    def __str__(self) -> str:
-        import difflib
-
-        if len(self.args) != 3:
-            return super().__str__()
-        message, cls, name = self.args
-        near = difflib.get_close_matches(name, [each for each in dir(cls) if each[0] != "_"], 1)
-        if issubclass(cls, MapDataPipe) and hasattr(IterDataPipe, name):
-            return f"{message}. It is a method of streams: add `.to_iter_datapipe()` before it"
-        return f"{message}. Did you mean {near[0]!r}?" if near else str(message)
-
-
-_UnknownAttribute.__name__ = _UnknownAttribute.__qualname__ = "AttributeError"
+    if isinstance(pipe, MapDataPipe) and hasattr(IterDataPipe, name):
+        message += ". It is a method of streams: add `.to_iter_datapipe()` before it"
+    return AttributeError(message, name=name, obj=pipe)  # From which Python suggests a near name.
 
 
 class IterDataPipe(Pipe, IterableDataset[T_co], _IterMethods):
@@ -252,6 +271,14 @@ class IterDataPipe(Pipe, IterableDataset[T_co], _IterMethods):
 
     @abstractmethod
     def __iter__(self) -> Iterator[T_co]: ...
+
+    if not TYPE_CHECKING:
+
+        def __getitem__(self, index):
+            raise TypeError(
+                f"{name_of(self)} is a stream, which has no indices. Use `next(iter(pipe))` for its "
+                "first element, or `list(pipe.header(n))` for the first n"
+            )
 
     def __add__(self, other: Dataset[T_co]) -> IterDataPipe[T_co]:  # type: ignore[override]
         return self.concat(other)  # type: ignore[arg-type]
@@ -282,7 +309,7 @@ class MapDataPipe(Pipe, Dataset[T_co], Iterable[T_co], _MapMethods):
         return iter(Items(self))
 
 
-class Items(IterDataPipe[T_co]):
+class Items(IterDataPipe[T_co], kind="whole", scope="split"):
     """The run in which a map-style pipe is read, which gives its shuffles their seed."""
 
     def __init__(self, datapipe: MapDataPipe[T_co]) -> None:

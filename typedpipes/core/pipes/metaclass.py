@@ -14,14 +14,16 @@ from typedpipes.core.model.construction import (
     record_call,
     user_frame,
 )
-from typedpipes.core.model.contract import Terms
+from typedpipes.core.model.contract import UNDECLARED, Contract, Terms
 from typedpipes.core.model.levels import Level, before_first_debug_run, current_level
-from typedpipes.core.model.node import Node, is_ours, runs_our_loop
+from typedpipes.core.model.node import Node
 from typedpipes.core.run.settings import Settings
 from typedpipes.core.run.starting import iterate, planned
 from typedpipes.core.run.tracing import traced_item
 from typedpipes.core.typecheck.declarations import check_definition, declared_type
 from typedpipes.core.typecheck.edges import check_constructor
+
+_BEHAVIOUR = {"__iter__", "__getitem__", "__del__", "reset", "apply_sharding"}
 
 _map_style_classes: WeakSet[type] = WeakSet()
 
@@ -42,12 +44,10 @@ class PipeMeta(ABCMeta):
             namespace["splits_itself"] = splits_itself
         terms = {term: kwargs.pop(term) for term in Terms.__optional_keys__ & kwargs.keys()}
         cls: Any = super().__new__(mcs, name, bases, namespace, **kwargs)
-        cls._contract = replace(cls._contract, **terms)
         if "_is_iter_pipe" in namespace or not hasattr(cls, "_is_iter_pipe"):
             return cls
-        cls._built_in = runs_our_loop(cls)
-        if not is_ours(cls):  # Ours are checked on first use, which keeps the import quick.
-            check_definition(cls, user_frame())
+        cls._contract = replace(_inherited_contract(cls), **terms)
+        check_definition(cls, user_frame())
         if cls._is_iter_pipe:
             _intercept(cls, "__iter__", _joining_the_run)
             _intercept(cls, "__len__", _measuring_the_share)
@@ -63,11 +63,20 @@ class PipeMeta(ABCMeta):
             return _construct(cls, args, kwargs)
 
 
+def _inherited_contract(cls: type[Node]) -> Contract:
+    """The nearest parent's contract, unless what it promises about has been replaced since."""
+    for base in cls.__mro__:
+        if "_contract" in vars(base):
+            return cls._contract
+        if vars(base).keys() & _BEHAVIOUR:
+            break
+    return UNDECLARED
+
+
 def _construct(cls: Any, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
-    if not is_ours(cls):
-        declared_type(cls)  # Makes the checks that had to wait for a name.
-    if current_level() is Level.ALL and not is_ours((constructor := constructor_of(cls))[0]):
-        check_constructor(cls, bind(constructor[2], args, kwargs))
+    declared_type(cls)  # Makes the checks that had to wait for a name.
+    if current_level() is Level.ALL:
+        check_constructor(cls, bind(constructor_of(cls)[2], args, kwargs))
     origin = record_call(args, kwargs)
     made = type.__call__(cls, *args, **kwargs)
     for pipe in made if isinstance(made, list) else [made]:

@@ -41,7 +41,7 @@ def functional_datapipe[Op: Callable[..., object]](
     def register(op: Op) -> Op:
         key = Method(_owner_for(op), name)
         taken_by = registered.get(key, getattr(key.owner, name, None))
-        if taken_by is not None and not override and _full_name(taken_by) != _full_name(op):
+        if taken_by is not None and not override and not _is_redefined(taken_by, op):
             raise ValueError(
                 f"{key.owner.__name__} already has a method `{name}`, from {_full_name(taken_by)}."
                 " Choose another name, or pass `override=True`"
@@ -59,6 +59,13 @@ def functional_datapipe[Op: Callable[..., object]](
         return op
 
     return register
+
+
+def _is_redefined(before: object, op: object) -> bool:
+    """Whether one definition has run twice, as in a notebook. A factory makes different ops."""
+    return before is op or (
+        _full_name(before) == _full_name(op) and "<locals>" not in _full_name(op)
+    )
 
 
 def _full_name(op: object) -> str:

@@ -15,7 +15,6 @@ from torch.utils.data import get_worker_info
 
 from typedpipes.core.model.construction import stage_text
 from typedpipes.core.model.node import Need, Node, attributes_of
-from typedpipes.core.model.traits import USER_WRITTEN, Traits
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.run.passes import running
 from typedpipes.core.typecheck.element_types import item_type
@@ -25,7 +24,7 @@ _INDEXED = (list, tuple, range, str, bytes, np.ndarray, torch.Tensor)
 _ORDERED = (*_INDEXED, deque, Sequence, Mapping, MappingView)
 
 
-class IterableWrapper[T](IterDataPipe[T]):
+class IterableWrapper[T](IterDataPipe[T], kind="whole", scope="split", saves=True):
     """Make a pipe of an iterable, or of a function that makes one for each pass.
 
     >>> list(IterableWrapper(range(3))), list(IterableWrapper(lambda: (c for c in "ab")))
@@ -52,16 +51,10 @@ class IterableWrapper[T](IterDataPipe[T]):
         self.deepcopy = deepcopy
         self.splits_itself = splits_itself
         self._passes = _Counter()
-
-    @property
-    def _traits(self) -> Traits:
-        if isinstance(self.iterable, IterDataPipe):
-            return Traits(splittable=True, one_to_one=True)
-        if isinstance(self.iterable, Node):
-            return Traits(seeks=True, opens_pipes=True)
-        if isinstance(self.iterable, _ORDERED):
-            return Traits(seeks=True, unverified=not isinstance(self.iterable, range))
-        return USER_WRITTEN
+        if isinstance(iterable, IterDataPipe):
+            self.declare(kind="map")
+        elif not isinstance(iterable, (Node, *_ORDERED)):
+            self.declare(kind=None, saves=False)
 
     def _source_holders(self) -> list[object]:
         return [self.iterable] if isinstance(self.iterable, Node) else []
@@ -80,14 +73,14 @@ class IterableWrapper[T](IterDataPipe[T]):
             source = source()
         elif isinstance(source, Iterator) and not isinstance(source, Node):
             self._use_up()
-        if isinstance(source, set | frozenset) and (run.stage.guarded or run.stage.isolated):
+        if isinstance(source, set | frozenset) and run.stage.above_split:
             raise TypeError(
                 f"{stage_text(self)}, wraps a set, whose order may differ between processes, so "
                 "it cannot be split. Wrap `sorted(...)` of it"
             )
         if self.deepcopy and not run.stage.inputs and not isinstance(source, Iterator):
             source = copy.deepcopy(source)
-        return _from(0 if run.stage.inputs else run.skip, source)
+        return _from(0 if run.stage.inputs else run.seek(), source)
 
     def _use_up(self) -> None:
         if get_worker_info() is not None and _reads_a_file(self.iterable):
@@ -115,6 +108,8 @@ class _Counter:
 def _from[T](start: int, source: Iterable[T]) -> Iterator[T]:
     # Without `__iter__`, Python would read on until any IndexError, even one from a bug.
     is_dataset = isinstance(source, Sized) and not hasattr(source, "__iter__")
+    if isinstance(source, range):
+        return iter(source[start:])  # type: ignore[arg-type]
     if is_dataset or (start and isinstance(source, _INDEXED)):
         sequence: Any = source
         return (sequence[index] for index in range(start, len(sequence)))

@@ -3,40 +3,56 @@
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 from operator import length_hint
 from typing import Any
 
 from typedpipes.core.model.levels import Level
+from typedpipes.core.model.node import has_functions
+from typedpipes.core.run.opening import open_pass
 from typedpipes.core.run.passes import Pass
-from typedpipes.core.run.settings import Settings
-from typedpipes.core.run.stages import Stage, context_for
-from typedpipes.core.run.torch_workers import epochs
+from typedpipes.core.run.save_points import Position, Start
+from typedpipes.core.run.settings import FORMAT, Settings
+from typedpipes.core.run.stages import Stage
+from typedpipes.core.run.torch_loader import worker_epochs
 from typedpipes.core.typecheck.edges import check_edges_once
-
-_STATE_VERSION = 1
 
 
 class Run:
     """A run that may still be moved to another position, until its first element is read."""
 
     def __init__(
-        self, planner: Callable[[Settings], Stage], settings: Settings, level: Level, skip: int = 0
+        self, planner: Callable[[Settings], Stage], settings: Settings, level: Level
     ) -> None:
-        self.planner, self.level, self.skip = planner, level, skip
+        self.planner, self.level = planner, level
         self.stage = planner(settings)
+        #: It opens the last stage at `start`, and then drops elements up to `skip`.
+        self.start, self.skip = Start(), 0
+        self.last: Pass | None = None
         self.step = partial(next, iter(()))
         self.closed = False
         self.steps: Iterator[Any] | None = None
         if level is Level.ALL:
             check_edges_once(self.stage.pipe)
 
+    def move_to(self, position: Position | None, skip: int) -> None:
+        """Begin after `skip` elements, by way of a position before that if one was saved."""
+        self.skip = skip
+        if position is not None:
+            self.start = Start.at(position)
+        elif not any(has_functions(s.pipe) and not s.one_to_one for s in self.stage.upstream()):
+            # No code decides on the elements, so it does no harm to leave out calls that may draw.
+            self.start = Start(first=skip)
+
     def parts(self) -> Iterator[Iterator[Any]]:
         if self.closed:
             return
-        run = Pass(self.stage, 0, self.level)
-        context = context_for(run)
-        self.read_from(context.run(self.stage.open, run, self.skip))
+        self.last = Pass(self.stage, self.level, self.start)
+        context = self.last.context()
+        elements = context.run(open_pass, self.last)
+        behind = self.skip - self.start.first
+        self.read_from(islice(elements, behind, None) if behind else elements)
+        del elements
         # `repeat` counts down as it goes, which gives the position at no cost.
         self.steps = repeat(self.step, sys.maxsize)
         yield map(context.run, self.steps)
@@ -63,27 +79,33 @@ class PipeIterator[T](chain[T]):
         self._run.closed = True
         self._run.read_from(iter(()))
 
+    def position(self) -> Position:
+        """Where the last stage is, in a run that keeps save points."""
+        run = self._run
+        return run.start.position if run.last is None else run.last.position(0)
+
     def state_dict(self) -> dict[str, int]:
         """The position, in the form that torchdata's `StatefulDataLoader` asks for."""
         run = self._run
         steps = 0 if run.steps is None else sys.maxsize - length_hint(run.steps)
         settings = run.stage.settings
         return {
-            "version": _STATE_VERSION,
+            "version": settings.format,
             "seed": settings.drawn_seed(),
-            "epoch": settings.epoch,
+            "epoch": settings.epoch or 0,
             "delivered": run.skip + steps,
         }
 
     def load_state_dict(self, state: dict[str, int]) -> None:
         """Move to a saved position, before the first element is read."""
         run = self._run
-        if state["version"] > _STATE_VERSION:
+        if state["version"] > FORMAT:
             raise ValueError("This state was saved by a newer typedpipes; upgrade to load it")
         if run.steps is not None:
             raise RuntimeError("This iterator has started; load the state into a new one")
         settings = run.stage.settings
         settings.seed, settings.epoch = state["seed"], state["epoch"]
-        epochs.current = settings.epoch
-        settings.numbers.clear()
-        run.stage, run.skip = run.planner(settings), state["delivered"]
+        settings.format, settings.seed_keys = state["version"], {}
+        worker_epochs.current = state["epoch"]
+        run.stage = run.planner(settings)
+        run.move_to(None, state["delivered"])

@@ -1,113 +1,114 @@
 """Choosing where a run is split among workers and ranks, before any element is read.
 
-One sweep down the graph collects what lies above each pipe. One sweep up carries the share that
-is still to be taken as far as it may go. A last sweep down builds the stages. A pipe that is
-asked for different things by different readers becomes several stages.
+One sweep down the graph collects what lies above each pipe. One sweep up carries the shard that
+is still to be taken as far as it may go. A last sweep down checks the result. A pipe that is asked
+for different things by different readers becomes several stages.
 """
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
-from typedpipes.core.model.construction import stage_text
-from typedpipes.core.model.node import Graph, Node, traits_of
-from typedpipes.core.model.traits import Traits
-from typedpipes.core.run.process import process_rank
+from typedpipes.core.model.construction import name_of, stage_text
+from typedpipes.core.model.contract import Contract
+from typedpipes.core.model.node import Graph, Node, contract_of, has_functions
+from typedpipes.core.model.shard import WHOLE, Shard
+from typedpipes.core.run import format_1
+from typedpipes.core.run.marks import declares_split, own_rank_shard, splits_itself, takes_shard
+from typedpipes.core.run.record_splits import share_files_by_record
 from typedpipes.core.run.rng import derive_seed
-from typedpipes.core.run.settings import WHOLE, Settings, Shard
-from typedpipes.core.run.stages import Input, Stage
+from typedpipes.core.run.settings import Settings
+from typedpipes.core.run.stages import Stage
 
 _DEEPEST = 1000
+_BORROWED = Contract(kind="whole", scope="split")
 
 
 class UnmarkedError(RuntimeError):
     """Workers would run a pipe that may or may not split itself."""
 
 
-@dataclass(slots=True)
-class _Place:
+@dataclass(slots=True, eq=False)
+class _Vertex:
     """A pipe, with what is true of it and the pipes above it."""
 
     pipe: Any
-    traits: Traits
-    built_in: bool
-    inputs: list[_Place]
+    contract: Contract
+    number: int
+    inputs: list[_Vertex]
+    #: It draws in this run.
     shuffles: bool
-    #: It is a mark, or a user's op that splits when told to or by itself.
+    #: It is a mark, or an op that splits when told to or by itself.
     splits: bool
-    #: The nearest such place, here or above.
+    #: It runs its user's code.
+    has_code: bool
+    #: The nearest pipe that splits, here or above.
     mark: Node | None = None
-    #: The first pipe, here or above, whose workings we don't know.
-    foreign: Node | None = None
+    #: The first pipe that declares nothing, here or above.
+    undeclared: Node | None = None
     depth: int = 1
-    random: bool = False
-    user_code: bool = False
-    steered: bool = False
-    #: A split from here lands between whole archives.
-    archives: bool = False
-    #: A mark has dealt out just these elements, one by one.
-    dealt: bool = False
+    random_above: bool = False
+    code_above: bool = False
+    branch_above: bool = False
+    #: The ops that read files, if a split from here lands between whole files.
+    readers: list[Node] = field(default_factory=list)
+    #: A mark has divided just these elements, one by one.
+    divided: bool = False
+    indexes: bool = False
+    stages: dict[_Demand, Stage] = field(default_factory=dict)
 
 
 class _Demand(NamedTuple):
     """What a reader asks of a source."""
 
-    share: Shard = WHOLE
+    shard: Shard = WHOLE
     #: The ranks that divide the data have different seeds.
     seeds_differ: bool = False
-    #: The share only has to get above the shuffles.
+    #: The shard only has to get above the shuffles.
     above_shuffles: bool = False
-    deal_seed: int | None = None
-    pinned: bool = False
-    guarded: bool = False
+    #: The shards must stay of one size.
+    evenly: bool = False
+    rotates: bool = False
+    shard_seed: int | None = None
+    fixed: Literal["seed", "always"] | None = None
+    above_split: bool = False
 
 
-def splits_by_itself(pipe: Node) -> bool | str:
-    """What the pipe was declared to do with `splits_itself`."""
-    declared: bool | str = getattr(pipe, "splits_itself", False)
-    return declared
+def plan(
+    graph: Graph, settings: Settings, borrowed: Mapping[int, Any], count: Callable[[Node, int], int]
+) -> Stage:
+    """Build the stages of one run, and return the last. `count` reads up to so many elements."""
+    vertices = _survey(graph, settings, borrowed)
+    _make_room(vertices[-1].depth)
+    branches: defaultdict[int, list[_Vertex]] = defaultdict(list)
+    for vertex in vertices:
+        if vertex.pipe._siblings is not None and vertex.inputs:
+            branches[id(vertex.pipe._siblings)].append(vertex)
 
+    def ask(vertex: _Vertex, demand: _Demand) -> Stage:
+        if demand not in vertex.stages:
+            stage = vertex.stages[demand] = Stage(
+                vertex.pipe, vertex.contract, settings, vertex.number
+            )
+            stage.borrowed = borrowed.get(id(vertex.pipe))
+        return vertex.stages[demand]
 
-def is_mark(pipe: Node) -> bool:
-    """Whether the pipe is a place that its author chose for the split."""
-    return pipe._is_iter_pipe and hasattr(type(pipe), "apply_sharding")
-
-
-def declares_split(pipe: Node) -> bool:
-    """Whether the pipe is a mark, or splits by itself."""
-    return is_mark(pipe) or bool(splits_by_itself(pipe))
-
-
-def plan(graph: Graph, settings: Settings, borrowed: Mapping[int, Input]) -> Stage:
-    """Build the stages of one run, and return the last."""
-    places = _survey(graph, settings, borrowed)
-    root = places[-1]
-    _make_room(root.depth)
-    stages: defaultdict[int, dict[_Demand, Stage]] = defaultdict(dict)
-    asked: dict[Stage, _Demand] = {}
-
-    def ask(place: _Place, demand: _Demand) -> Stage:
-        if demand not in stages[id(place)]:
-            stage = Stage(place.pipe, place.traits, place.built_in, settings)
-            stage.borrowed = borrowed.get(id(place.pipe))
-            stages[id(place)][demand] = stage
-        return stages[id(place)][demand]
-
-    last = ask(root, _first_demand(root, settings))
-    for place in reversed(places):
-        for demand, stage in stages[id(place)].items():
-            asked[stage] = _settle(place, stage, demand)
-            stage.inputs = {id(each.pipe): ask(each, asked[stage]) for each in place.inputs}
-    for place in places:
-        for stage in stages[id(place)].values():
-            _check_inputs(place, stage)
-    _join_branches(list(asked), settings)
-    swappers = sum(stage.isolated for stage in asked)
-    settings.generators.swappers += swappers
-    if swappers or any(place.random for place in places):
-        settings.drawn_seed()  # Now, and not whenever some thread first needs it.
+    last = ask(vertices[-1], _first_demand(vertices[-1], settings))
+    for vertex in reversed(vertices):
+        group = branches.get(id(vertex.pipe._siblings), [vertex])
+        if vertex is group[0]:  # By now every reader of every branch has made its demand.
+            for each, stage, onward in _settle_together(group, settings):
+                stage.inputs = {id(source.pipe): ask(source, onward) for source in each.inputs}
+    stages = [stage for vertex in vertices for stage in vertex.stages.values()]
+    for vertex in vertices:
+        for stage in vertex.stages.values():
+            _check_inputs(vertex, stage)
+    if settings.format > 1 and last.output_part != WHOLE:
+        share_files_by_record(stages, count)
+    _join_branches(branches, settings)
+    _choose_guards(vertices, settings)
     return last
 
 
@@ -115,55 +116,73 @@ def _make_room(depth: int) -> None:
     """Each stage's `next` is a few calls deeper than its reader's, which Python limits."""
     if depth > _DEEPEST:
         raise ValueError(f"A pipe may be {_DEEPEST} stages deep but this is {depth}; merge some")
-    if depth > 100:
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), 500 + 5 * depth))
+    if depth > 50:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), 500 + 12 * depth))
 
 
-def _survey(graph: Graph, settings: Settings, borrowed: Mapping[int, Input]) -> list[_Place]:
-    places: dict[int, _Place] = {}
+def _survey(graph: Graph, settings: Settings, borrowed: Mapping[int, Any]) -> list[_Vertex]:
+    vertices: dict[int, _Vertex] = {}
+    siblings = Counter(id(pipe._siblings) for pipe, _ in graph.values())
+    number = random_ops = 0
+    may_be_split = not settings.nested and (settings.private or settings.ranks is not None)
     for key, (pipe, sources) in graph.items():
         own = key not in borrowed
-        traits = traits_of(pipe) if own else Traits()
-        if traits.random or traits.foreign or traits.opens_pipes:
-            settings.numbers[key] = len(settings.numbers)
-        shuffles = traits.random and (settings.shuffle or not traits.dormant)
+        terms = contract_of(pipe) if own else _BORROWED
+        # An argument's check is there at some validation levels only, so it must shift nothing.
+        number += name_of(pipe) != "argument_validation"
+        settings.seed_keys[key] = random_ops if terms.random else f"stage {number}"
+        random_ops += terms.random
+        shuffles = terms.random and (settings.shuffle or vars(pipe).get("enabled", True))
         splits = own and not settings.nested and declares_split(pipe)
-        place = places[key] = _Place(pipe, traits, pipe._built_in or not own, [], shuffles, splits)
-        place.random, place.dealt, place.steered = shuffles, traits.marks_split, traits.steered
-        place.mark = place.pipe if splits else None
-        place.user_code = traits.foreign or any(map(_is_function, vars(pipe).values()))
-        keeps_order = traits.splittable and not traits.random and bool(sources)
+        vertex = vertices[key] = _Vertex(pipe, terms, number, [], shuffles, splits, False)
+        may_be_split |= splits or terms.fixed_input or pipe._rank_share is not None
+        vertex.random_above, vertex.divided = shuffles, takes_shard(pipe)
+        vertex.mark = pipe if splits else None
+        vertex.branch_above = pipe._siblings is not None and siblings[id(pipe._siblings)] > 1
+        keeps_order = terms.splittable and not terms.random
         for source in sources:
-            above = places[id(source)]
-            place.depth = max(place.depth, above.depth + 1)
-            place.user_code |= above.user_code
-            if pipe._is_iter_pipe and source._is_iter_pipe:
-                place.inputs.append(above)
-                place.mark = above.mark if place.mark is None else place.mark
-                place.foreign = above.foreign if place.foreign is None else place.foreign
-                place.random |= above.random
-                place.steered |= above.steered
-                place.dealt |= traits.one_to_one and above.dealt
-                keeps_order &= above.archives
-        place.archives = traits.unpacks_archives or keeps_order
-        if traits.foreign and place.foreign is None:
-            place.foreign = pipe
-    return [place for place in places.values() if place.pipe._is_iter_pipe]
+            above = vertices[id(source)]
+            vertex.depth = max(vertex.depth, above.depth + 1)
+            if not (pipe._is_iter_pipe and source._is_iter_pipe):
+                vertex.indexes = True
+                continue
+            vertex.inputs.append(above)
+            vertex.mark = above.mark if vertex.mark is None else vertex.mark
+            vertex.undeclared = above.undeclared if vertex.undeclared is None else vertex.undeclared
+            vertex.random_above |= above.random_above
+            vertex.branch_above |= above.branch_above
+            vertex.divided |= terms.kind == "map" and above.divided
+            keeps_order &= bool(above.readers)
+        if terms.reads_files:
+            vertex.readers = [pipe]
+        elif keeps_order and vertex.inputs:
+            found = {id(each): each for source in vertex.inputs for each in source.readers}
+            vertex.readers = list(found.values())
+        if terms.kind is None and vertex.undeclared is None:
+            vertex.undeclared = pipe
+    if may_be_split or settings.repeats != "none":
+        for key, (pipe, sources) in graph.items():
+            vertex, above_it = vertices[key], [vertices[id(source)] for source in sources]
+            indexed = (each.code_above for each in above_it if each not in vertex.inputs)
+            vertex.has_code = key not in borrowed and (has_functions(pipe) or any(indexed))
+            vertex.code_above = vertex.has_code or any(each.code_above for each in above_it)
+    if settings.format == 1:
+        settings.seed_keys = format_1.seed_keys(
+            {k: v for k, v in graph.items() if k not in borrowed}
+        )
+    return [vertex for vertex in vertices.values() if vertex.pipe._is_iter_pipe]
 
 
-def _is_function(value: object) -> bool:
-    return callable(value) and not isinstance(value, type)
-
-
-def _first_demand(root: _Place, settings: Settings) -> _Demand:
+def _first_demand(root: _Vertex, settings: Settings) -> _Demand:
     if root.mark is not None or settings.nested:
         return _Demand()
-    if settings.workers.total > 1 and root.foreign is not None:
+    if settings.workers.total > 1 and root.undeclared is not None:
         raise UnmarkedError(
-            f"{stage_text(root.foreign)}, may or may not split itself among workers, so "
+            f"{stage_text(root.undeclared)}, may or may not split itself among workers, so "
             f"{settings.workers.total} workers could repeat or lose its elements. Add "
-            "`.sharding_filter()` after it, or, if it calls `get_worker_info()`, declare "
-            "`splits_itself=True` (a class keyword, and an argument of `IterableWrapper`)"
+            '`.sharding_filter()` after it; or give its class a `kind=`, such as "map"; or, if it '
+            "calls `get_worker_info()`, declare `splits_itself=True` (a class keyword, and an "
+            "argument of `IterableWrapper`)"
         )
     return _Demand(_both(settings))
 
@@ -172,117 +191,143 @@ def _both(settings: Settings) -> Shard:
     return (settings.ranks or WHOLE).then(settings.workers)
 
 
-def _own_rank_share(place: _Place, settings: Settings) -> Shard:
-    """The share that the pipe itself was told to take, by ranks that have no common seed."""
-    choice = None if settings.nested else place.pipe._rank_share
-    if isinstance(choice, Shard):
-        if choice != WHOLE and settings.ranks not in (None, WHOLE):
-            raise RuntimeError(
-                f"{stage_text(place.pipe)}, would be split among ranks twice. Remove the call "
-                'of `apply_sharding`, or give the loader `ranks="replicate"`'
-            )
-        return choice
-    if settings.ranks is not None or choice is False or not place.splits:
-        return WHOLE
-    if choice is None and is_mark(place.pipe) and process_rank().total > 1:
-        raise RuntimeError(
-            f"{stage_text(place.pipe)}, cannot tell whether the {process_rank().total} ranks "
-            "should share the data. Use `DataLoader2(ranks=...)`, or choose with "
-            "`sharding_filter(ranks=True)`, `sharding_filter(ranks=False)` or, for a pipe that "
-            "someone else built, `graph.apply_sharding(pipe, world_size, rank)`"
-        )
-    return process_rank() if choice else WHOLE
+def _settle_together(
+    group: list[_Vertex], settings: Settings
+) -> list[tuple[_Vertex, Stage, _Demand]]:
+    """Settle the stages of one pipe, or of the branches of one fork, which must read one pass."""
+    asked = [(vertex, *entry) for vertex in group for entry in vertex.stages.items()]
+    siblings = group[0].pipe._siblings
+    if siblings is None or settings.format == 1:
+        return [(vertex, stage, _settle(vertex, stage, demand)) for vertex, demand, stage in asked]
+    demands = [demand for _, demand, _ in asked]
+    passes = len({demand._replace(shard_seed=None, fixed=None) for demand in demands}) == 1
+    onward = [_settle(vertex, stage, demand, may_pass=passes) for vertex, demand, stage in asked]
+    fixed = {each.fixed for each in onward}
+    if siblings.aligned and settings.private and len(group) < siblings.count:
+        fixed.add("seed")  # Another loader may be reading the other columns.
+    common = max(onward, key=lambda each: each.shard_seed is not None)._replace(
+        fixed="always" if "always" in fixed else "seed" if "seed" in fixed else None,
+        above_split=any(each.above_split for each in onward),
+    )
+    if common.fixed:
+        common = common._replace(shard_seed=None)
+    return [(vertex, stage, common) for vertex, _, stage in asked]
 
 
-def _settle(place: _Place, stage: Stage, demand: _Demand) -> _Demand:
+def _settle(vertex: _Vertex, stage: Stage, demand: _Demand, *, may_pass: bool = True) -> _Demand:
     """Decide what the stage does about `demand`, and return what it asks of its sources."""
-    settings, traits = stage.settings, place.traits
-    ranks = _own_rank_share(place, settings)
+    settings, terms, pipe = stage.settings, vertex.contract, vertex.pipe
+    ranks = own_rank_shard(pipe, settings, splits=vertex.splits)
     apart = ranks != WHOLE
     settings.seeds_differ |= apart
-    if apart and not place.splits:
-        demand = demand._replace(share=ranks.then(demand.share), seeds_differ=True, deal_seed=None)
-    stage.pinned, stage.guarded = demand.pinned, demand.guarded
-    onward = _Demand()
+    if apart and not vertex.splits:
+        demand = demand._replace(shard=ranks.then(demand.shard), seeds_differ=True, shard_seed=None)
+    onward, fixes = _Demand(), apart
 
-    if place.splits and splits_by_itself(place.pipe):
+    if vertex.splits and (how := splits_itself(pipe)):
         all_ranks = ranks.then(settings.ranks or WHOLE)
-        by_ranks_too = splits_by_itself(place.pipe) == "ranks"
-        stage.part = all_ranks.then(settings.workers) if by_ranks_too else settings.workers
-        stage.take = WHOLE if by_ranks_too else all_ranks
-        stage.pinned |= apart
-    elif place.splits and not traits.marks_split:
+        stage.part = all_ranks.then(settings.workers) if how == "ranks" else settings.workers
+        stage.take = WHOLE if how == "ranks" else all_ranks
+    elif vertex.splits and not takes_shard(pipe):
         stage.told = stage.part = ranks.then(_both(settings))
-        stage.pinned |= apart
-    elif place.splits and apart and place.random:
-        stage.take = _both(settings)
+    elif vertex.splits and apart and vertex.random_above:
+        stage.take, fixes = _both(settings), False
         onward = _Demand(ranks, seeds_differ=True, above_shuffles=True)
-    elif place.splits:
+    elif vertex.splits:
         stage.take = ranks.then(_both(settings))
-        stage.pinned |= apart
-    elif demand.share != WHOLE and _lets_through(place, demand, settings):
-        onward = demand
-        if traits.reorders and place.shuffles and not demand.seeds_differ:
-            onward = demand._replace(
-                deal_seed=derive_seed(stage.common_seed(place.pipe.seed), "deal")
-            )
+    elif demand.shard != WHOLE and may_pass and _lets_through(vertex, demand, settings):
+        onward, fixes = demand._replace(evenly=demand.evenly or terms.endless), False
+        if terms.passes_through and vertex.shuffles and not demand.seeds_differ:
+            stage.fixed, stage.depth = demand.fixed, vertex.depth
+            onward = onward._replace(shard_seed=derive_seed(stage.common_seed(pipe.seed), "deal"))
     else:
-        stage.take, stage.deal_seed = demand.share, demand.deal_seed
-        stage.pinned |= demand.seeds_differ
+        stage.take, stage.shard_seed, fixes = demand.shard, demand.shard_seed, demand.seeds_differ
 
-    is_split = stage.take != WHOLE or stage.told not in (None, WHOLE)
-    stage.isolated = is_split and place.user_code
-    stage.steered = place.steered
-    if traits.pins_input:
-        onward = onward._replace(deal_seed=None)
-    return onward._replace(
-        pinned=stage.pinned or traits.pins_input, guarded=stage.guarded or stage.isolated
-    )
+    stage.fixed, stage.depth = "always" if fixes else demand.fixed, vertex.depth
+    stage.rotates, stage.indexes = demand.rotates, vertex.indexes
+    stage.isolated = vertex.code_above and (stage.take != WHOLE or stage.told not in (None, WHOLE))
+    stage.above_split = demand.above_split or stage.isolated
+    stage.joins_branches = vertex.branch_above and (len(vertex.inputs) > 1 or bool(pipe._siblings))
+    if terms.fixed_input:
+        return onward._replace(
+            shard_seed=None, fixed="always", rotates=False, above_split=stage.above_split
+        )
+    rotates = demand.rotates or (terms.endless and settings.format > 1)
+    return onward._replace(fixed=stage.fixed, rotates=rotates, above_split=stage.above_split)
 
 
-def _lets_through(place: _Place, demand: _Demand, settings: Settings) -> bool:
-    if place.traits.has_everything and demand.share == settings.workers:
+def _lets_through(vertex: _Vertex, demand: _Demand, settings: Settings) -> bool:
+    terms = vertex.contract
+    if vertex.pipe._holds_everything() and demand.shard == settings.workers:
         return False  # Another rank's cache may be empty, but each worker has a copy of this one.
-    if not place.inputs or (demand.above_shuffles and not place.random):
+    if not vertex.inputs or (demand.above_shuffles and not vertex.random_above):
         return False
-    if place.traits.joins_neighbours:
-        return all(each.archives for each in place.inputs)
-    return place.traits.splittable
+    if demand.evenly and not (terms.kind == "map" or terms.passes_through):
+        return False
+    readers = [reader for each in vertex.inputs for reader in each.readers]
+    if settings.format == 1 and format_1.stops_split(vertex.pipe, readers):
+        return False
+    if terms.kind == "whole" and terms.scope == "file":
+        return all(each.readers for each in vertex.inputs)
+    return terms.splittable
 
 
-def _check_inputs(place: _Place, stage: Stage) -> None:
+def _check_inputs(vertex: _Vertex, stage: Stage) -> None:
     """Pass the inputs' part of the data on, if the op gives the right result on it."""
     parts = {each.output_part for each in stage.inputs.values()}
-    if parts <= {WHOLE}:
-        return
-    here = stage_text(place.pipe)
-    marks = [each.mark for each in place.inputs if each.mark is not None]
-    there = stage_text(marks[0]) if marks else "`apply_sharding`"
-    if place.splits and marks:
-        raise RuntimeError(f"The data would be split twice, at {there}, and at {here}. Remove one")
-    if len(parts) > 1:
-        raise RuntimeError(
-            f"Only some inputs of {here}, are split (at {there}). Call `.sharding_filter()` on "
-            "each input, or only on the result"
+    if not parts <= {WHOLE}:
+        terms, marks = (
+            vertex.contract,
+            [each.mark for each in vertex.inputs if each.mark is not None],
         )
-    torn = place.traits.joins_neighbours and any(each.dealt for each in place.inputs)
-    if torn or place.traits.needs_whole_input:
-        raise RuntimeError(
-            f"{here}, would see only part of its input, because of {there}. Move the mark "
-            f"below it{', or up to where the elements are whole files' * torn}"
-        )
-    (stage.part,) = parts
+        there = stage_text(marks[0]) if marks else "`apply_sharding`"
+        if vertex.splits and marks:
+            raise RuntimeError(
+                f"The data would be split twice, at {there}, and at {stage.text}. Remove one"
+            )
+        if len(parts) > 1:
+            raise RuntimeError(
+                f"Only some inputs of {stage.text}, are split (at {there}). Call "
+                "`.sharding_filter()` on each input, or only on the result"
+            )
+        torn = terms.scope == "file" and any(each.divided for each in vertex.inputs)
+        if torn or (terms.kind == "whole" and terms.scope == "stream"):
+            raise RuntimeError(
+                f"{stage.text}, would see only part of its input, because of {there}. Move the "
+                f"split below it{', or up to where the elements are whole files' * torn}"
+            )
+        (stage.part,) = parts
+    stage.output_part = stage.part.then(stage.take)
 
 
-def _join_branches(stages: list[Stage], settings: Settings) -> None:
+def _join_branches(branches: Mapping[int, list[_Vertex]], settings: Settings) -> None:
     """Give the branches of a fork a pass of their own, unless one is read outside this run."""
-    branches = [stage for stage in stages if stage.traits.siblings is not None]
-    if not branches:
-        return
-    pipes = {id(stage.pipe): stage.traits.siblings for stage in branches}
-    present = Counter(map(id, pipes.values()))
-    shared: defaultdict[object, dict[str, Any]] = defaultdict(dict)
-    for stage in branches:
-        siblings: Any = stage.traits.siblings
-        if settings.private or present[id(siblings)] == siblings.count:
-            stage.shared = shared[id(siblings), *stage.inputs.values()]
+    for group in branches.values():
+        if settings.private or len(group) == group[0].pipe._siblings.count:
+            shared: defaultdict[object, dict[str, Any]] = defaultdict(dict)
+            for stage in (stage for vertex in group for stage in vertex.stages.values()):
+                stage.shared = shared[tuple(stage.inputs.values())]
+
+
+def _choose_guards(vertices: list[_Vertex], settings: Settings) -> None:
+    """Say which stages are seeded and which are digested, and draw the seed if one is needed."""
+    pairs = [(vertex, stage) for vertex in vertices for stage in vertex.stages.values()]
+    settings.swaps |= any(stage.isolated or format_1.is_watched(stage) for _, stage in pairs)
+    for vertex, stage in pairs:
+        if vertex.has_code and settings.format > 1:
+            decides_order = not stage.one_to_one
+            stage.seeded = (
+                settings.repeats == "values"
+                or (decides_order and (settings.repeats == "order" or stage.fixed is not None))
+                or (not decides_order and settings.swaps and bool(stage.contract.holds))
+            )
+        if settings.saves and (stage.take != WHOLE or (stage.in_place and not stage.inputs)):
+            top = stage
+            while top.one_to_one:  # What a map adds may differ, and has no bearing on the split.
+                (top,) = top.inputs.values()
+            top.digested = True
+            if stage.take != WHOLE:
+                facts = derive_seed(str(stage.shard_seed), str(stage.known_length()))
+                settings.journal.digests[f"{stage.digest_key} order"] = f"{facts % 2**16:04x}."
+        if vertex.shuffles or stage.isolated or (stage.seeded and stage.fixed is None):
+            settings.drawn_seed()  # Now, and not whenever some thread first needs it.

@@ -1,45 +1,57 @@
-"""The settings of one run."""
+"""The settings of one run, and what the run notes as it goes."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import torch
+from typedpipes.core.model.shard import WHOLE as WHOLE
+from typedpipes.core.model.shard import Shard as Shard
+from typedpipes.core.run.global_rng import PrivateRng
+from typedpipes.core.run.rng import fresh_seed
 
-from typedpipes.core.run.isolation import GeneratorUse
-
-if TYPE_CHECKING:
-    from typedpipes.core.run.stages import Stage
-
-
-class Shard(NamedTuple):
-    """Part `number` of `total` parts."""
-
-    number: int
-    total: int
-
-    def then(self, inner: Shard) -> Shard:
-        """The part that is left when this one is split again."""
-        return Shard(self.number + self.total * inner.number, self.total * inner.total)
-
-    def size(self, length: int) -> int:
-        """How many of `length` elements, dealt in turn, fall to this part."""
-        return len(range(self.number, length, self.total))
+#: The version of the rules by which a run is seeded and split.
+FORMAT = 2
 
 
-WHOLE = Shard(0, 1)
+class SkippedRecord(NamedTuple):
+    """A record that an `on_error` took."""
+
+    #: The stage and the line that added it.
+    stage: str
+    #: The file and the place in it, where they are known.
+    source: str | None
+    #: The error's type and message.
+    error: str
 
 
-def checked_shard(number: int, total: int) -> Shard:
-    """The shard that a user has named."""
-    if not 0 <= number < total:
-        raise ValueError(f"The rank must be from 0 to {total - 1}, of {total}, but got {number}")
-    return Shard(number, total)
+@dataclass(slots=True)
+class Journal:
+    """What a loader needs to know of a run besides its elements. Stages are keyed by number."""
 
+    #: Which global generators each stage's code draws from. See `global_rng.SeededCalls`.
+    draws: dict[str, int] = field(default_factory=dict)
+    #: A digest of the first elements of each stream that has to be the same every time.
+    digests: dict[str, str] = field(default_factory=dict)
+    #: The generators that catch the draws which no stage was seeded for.
+    private_rngs: dict[object, PrivateRng] = field(default_factory=dict)
+    #: One of those was drawn from, so only a replay of the epoch comes to the same place.
+    must_replay: bool = False
+    skipped: Counter[tuple[str, Shard]] = field(default_factory=Counter)
+    errors: list[SkippedRecord] = field(default_factory=list)
 
-def fresh_seed() -> int:
-    """Draw a seed from torch's global generator, so that `torch.manual_seed` repeats a run."""
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_().item())
+    def copy(self) -> Journal:
+        """What it says now, in a form that can leave the process."""
+        skipped, errors = self.skipped.copy(), self.errors.copy()
+        return Journal(
+            self.draws.copy(), self.digests.copy(), {}, self.must_replay, skipped, errors
+        )
+
+    def needs_replay(self) -> bool:
+        """Whether save points have become useless in this epoch."""
+        rngs = self.private_rngs.values()
+        self.must_replay = self.must_replay or any(rng.was_used() for rng in rngs)
+        return self.must_replay
 
 
 @dataclass(slots=True, kw_only=True)
@@ -48,7 +60,8 @@ class Settings:
 
     #: None until something needs it, so that a run with no randomness leaves torch's alone.
     seed: int | None = None
-    epoch: int = 0
+    #: None where epochs can't be told apart.
+    epoch: int | None = None
     workers: Shard = WHOLE
     #: Given by `DataLoader2`, whose ranks agree on the seed. With None, the marks decide.
     ranks: Shard | None = None
@@ -56,19 +69,28 @@ class Settings:
     private: bool = False
     #: It was started by a stage of another run, so it is not split.
     nested: bool = False
-    #: Wake the shuffles that `set_shuffle(False)` switched off.
+    #: The part of the data that this other stage sees.
+    outer_part: Shard = WHOLE
+    #: Switch on the shuffles that `set_shuffle(False)` switched off.
     shuffle: bool = False
     #: Takes the errors that would end the run, where the stage can go on without the record.
     on_error: Callable[[Exception], object] | None = None
-    #: Wraps the iterator of each stage.
-    watch: Callable[[Stage, Iterator[Any]], Iterator[Any]] | None = None
+    #: Wraps the iterator of each stage, given the stage.
+    watch: Callable[[Any, Iterator[Any]], Iterator[Any]] | None = None
+    #: Whose draws from the global generators must come again: nobody's, those of the functions
+    #: that decide which elements there are, or everybody's.
+    repeats: Literal["none", "order", "values"] = "none"
+    #: The stages keep save points and digests.
+    saves: bool = False
+    format: int = FORMAT
+    journal: Journal = field(default_factory=Journal)
 
-    generators: GeneratorUse = field(default_factory=GeneratorUse)
-
-    #: Set by the planner: a number for each pipe that needs a seed, by the pipe's id.
-    numbers: dict[int, int] = field(default_factory=dict)
+    #: Set by the planner: what each pipe's seed is derived from, by the pipe's id.
+    seed_keys: dict[int, int | str] = field(default_factory=dict)
     #: Set by the planner: ranks are split although each has a seed of its own.
     seeds_differ: bool = False
+    #: Set by the planner: some stage swaps the global generators around all that is above it.
+    swaps: bool = False
 
     def drawn_seed(self) -> int:
         """The run's seed, which is drawn on first use."""

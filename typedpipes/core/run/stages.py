@@ -1,161 +1,171 @@
-"""A stage is a pipe with its place in one run. Opening it starts a pass.
+"""A stage is a pipe with its place in one run: what it reads, keeps and draws from."""
 
-A built-in op runs as a shallow copy whose sources are `Input`s, so its loop pays nothing for the
-settings. A user's op may keep state on `self`, so it runs as it is, inside a context in which
-`iter(source)` finds the same `Input`s.
-"""
-
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextvars import Context
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from itertools import chain, compress, islice, repeat
-from operator import call
-from types import GeneratorType
-from typing import Any
-from weakref import WeakValueDictionary
+from functools import cached_property
+from typing import Any, Literal
+
+import torch
 
 from typedpipes.core.model.arguments import OnError
-from typedpipes.core.model.construction import name_of
-from typedpipes.core.model.levels import Level, context_at
+from typedpipes.core.model.construction import name_of, stage_text
+from typedpipes.core.model.contract import Contract
 from typedpipes.core.model.node import Node, as_written, with_pipes_replaced
-from typedpipes.core.model.traits import Traits
-from typedpipes.core.run.dealing import hands
-from typedpipes.core.run.hooks import prepare
-from typedpipes.core.run.isolation import isolated, isolated_if_random
-from typedpipes.core.run.passes import Pass, current_pass
-from typedpipes.core.run.replay import replayed
+from typedpipes.core.model.shard import WHOLE, Shard
 from typedpipes.core.run.rng import derive_seed
-from typedpipes.core.run.settings import WHOLE, Settings, Shard
-from typedpipes.core.run.tracing import Receiver, traced
-
-#: The sources of the users' ops that are running, by id, for threads that have no context.
-awaited: WeakValueDictionary[int, Input] = WeakValueDictionary()
+from typedpipes.core.run.settings import Settings
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Stage:
     """One pipe in one run."""
 
     pipe: Node
-    traits: Traits
-    built_in: bool
+    contract: Contract
     settings: Settings
+    #: The pipe's number in the graph.
+    number: int
     inputs: dict[int, Stage] = field(default_factory=dict)
     #: The part of the data that the op sees.
     part: Shard = WHOLE
     #: The part of the op's output that the stage keeps.
     take: Shard = WHOLE
-    #: Makes that part a random one.
-    deal_seed: int | None = None
-    #: The part to ask of a user's op that has `apply_sharding`.
+    #: The part of the data that leaves the stage.
+    output_part: Shard = WHOLE
+    #: Makes the part that it keeps a random one.
+    shard_seed: int | None = None
+    #: It is read again and again, and each time keeps the next shard's part.
+    rotates: bool = False
+    #: The part to ask of an op that has its own `apply_sharding`.
     told: Shard | None = None
-    #: Its randomness depends on neither the run's seed nor the epoch.
-    pinned: bool = False
-    #: It is split, and user code runs in it or above it.
+    #: Its randomness depends on the epoch alone, or on nothing. With None, on the run's seed too.
+    fixed: Literal["seed", "always"] | None = None
+    #: How many stages lie above it, which is the same in every graph that it is part of.
+    depth: int = 0
+    #: It is split, and users' code runs in it or above it, under generators that shards share.
     isolated: bool = False
-    #: A stage below it is isolated.
-    guarded: bool = False
-    #: It is `steered`, or a stage above it is.
-    steered: bool = False
+    #: It is isolated, or a stage below it is.
+    above_split: bool = False
+    #: Its functions are seeded for each element, if they draw.
+    seeded: bool = False
+    #: Its first elements must be the same in every split, and after a resume.
+    digested: bool = False
+    #: It joins branches that share a pass, which only a replay keeps in step.
+    joins_branches: bool = False
+    #: It reads a map-style pipe, whose shuffles take their seed from the current pass.
+    indexes: bool = False
     #: State that the branches of one fork share, if all of them are in this run.
     shared: dict[str, Any] | None = None
     #: For a pipe that is built inside a user's op, on that op's source: the source.
-    borrowed: Input | None = None
+    borrowed: Any = None
     #: Its length, or why that is not known.
     _length: int | str | None = None
 
     @property
-    def output_part(self) -> Shard:
-        """The part of the data that leaves the stage."""
-        return self.part.then(self.take)
+    def in_place(self) -> bool:
+        """Whether the op may keep state on `self`, and so runs as it is and not as a copy."""
+        return self.contract.kind is None
+
+    @cached_property
+    def text(self) -> str:
+        """The stage and its line, for messages."""
+        return stage_text(self.pipe)
+
+    @property
+    def digest_key(self) -> str:
+        """Names its stream in `Journal.digests`. Splits that have the same part share it."""
+        return f"{self.number}:{self.part.number}/{self.part.total}"
+
+    @property
+    def skip_key(self) -> tuple[str, Shard]:
+        """Names it in `Journal.skipped`. Splits that have the same part skip the same records."""
+        return self.text, self.settings.outer_part if self.settings.nested else self.part
+
+    def open(self, run: Any) -> Iterator[Any]:
+        """Start the pass `run`."""
+        from typedpipes.core.run.opening import open_pass
+
+        return open_pass(run)
+
+    @property
+    def one_to_one(self) -> bool:
+        """Whether an offset in its output is the same offset in its input."""
+        return self.contract.kind == "map" and len(self.inputs) == 1 and not self.has_state_dict
+
+    @cached_property
+    def has_state_dict(self) -> bool:
+        """Whether the op saves and loads its own position. A module's state is its weights."""
+        cls = type(self.pipe)
+        has_both = hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict")
+        return has_both and not issubclass(cls, torch.nn.Module)
+
+    @property
+    def stateless(self) -> bool:
+        """Whether the op can start at any of its inputs."""
+        terms = self.contract
+        is_simple = terms.kind == "flat_map" and not (
+            terms.holds or terms.saves or terms.fixed_input
+        )
+        return is_simple and len(self.inputs) == 1 and not self.has_state_dict
+
+    @property
+    def can_save(self) -> bool:
+        """Whether a resume can do without replaying all that came into the stage."""
+        can = self.one_to_one or self.stateless or self.has_state_dict or self.contract.saves
+        return can and not self.joins_branches
+
+    @property
+    def keeps_points(self) -> bool:
+        """Whether it notes save points in this run."""
+        return self.settings.saves and self.can_save
 
     @property
     def on_error(self) -> OnError:
         """What becomes of a record that the op fails on."""
-        own: OnError | None = vars(self.pipe).get("on_error") if self.built_in else None
+        own: OnError | None = None if self.in_place else vars(self.pipe).get("on_error")
         if own == "raise" and self.settings.on_error:
             return self.settings.on_error
         return own or "raise"
 
+    def ended_early(self) -> Exception:
+        """The error for a stream that no longer reaches a saved position."""
+        return RuntimeError(
+            f"The data at {self.text}, now ends before the place where the checkpoint was saved. "
+            "Restore the data, or start a new epoch with `set_epoch`"
+        )
+
+    def shard_in(self, lap: int) -> Shard:
+        """The part of the op's output that the pass with this number keeps."""
+        number, total = self.take
+        return Shard((number + lap) % total, total) if self.rotates else self.take
+
     def common_seed(self, chosen: int | None = None, pipe: Node | None = None) -> int:
         """The seed that all shards have for this stage, or for a map-style pipe above it."""
-        fixed = self.pinned or (pipe is not None and self.settings.seeds_differ)
-        epoch = 0 if fixed else self.settings.epoch
+        settings = self.settings
+        fixed = "always" if pipe is not None and settings.seeds_differ else self.fixed
+        epoch = 0 if fixed == "always" else settings.epoch or 0
         if chosen is not None:
             return derive_seed(chosen, epoch)
-        number = self.settings.numbers.get(id(self.pipe if pipe is None else pipe), -1)
-        return derive_seed(0 if fixed else self.settings.drawn_seed(), epoch, number)
+        key = settings.seed_keys.get(id(self.pipe if pipe is None else pipe), -1)
+        if fixed and settings.format > 1:  # Other graphs with this pipe must come to this seed.
+            return derive_seed(0, epoch, "fixed", self.depth)
+        return derive_seed(0 if fixed else settings.drawn_seed(), epoch, key)
 
-    def open(self, run: Pass, skip: int = 0) -> Iterator[Any]:
-        """Start the pass `run`, leaving out the first `skip` elements."""
-        if self.isolated:
-            # What the skipped calls drew from the global generators must be drawn again.
-            again = skip if self.steered else 0
-            return _dropping(again, isolated(partial(self._share, run, skip - again), run.seed()))
-        if self.traits.steered and self.settings.ranks is not None and not self.guarded:
-            # Code that shuffles or samples by itself must do the same when the loader resumes.
-            start = partial(self._share, run, 0)
-            return _dropping(skip, isolated_if_random(start, run.seed(), self.settings.generators))
-        return self._share(run, skip)
+    def upstream(self) -> Iterator[Stage]:
+        """This stage and all that it reads, each once."""
+        stack, seen = [self], {self}
+        while stack:
+            yield (stage := stack.pop())
+            stack += (fresh := [each for each in stage.inputs.values() if each not in seen])
+            seen.update(fresh)
 
-    def _share(self, run: Pass, skip: int) -> Iterator[Any]:
-        number, total = self.take
-        elements = self._elements(run, skip * total)
-        if total > 1 and self.deal_seed is not None:
-            seed = derive_seed(self.deal_seed, run.turn)
-            elements = compress(elements, hands(self.take, seed, skip, self._known_length()))
-        elif total > 1:
-            elements = islice(elements, number, None, total)
-        return self.settings.watch(self, elements) if self.settings.watch else elements
+    def seeded_keys(self, *, above: bool) -> list[str]:
+        """The keys in `Journal.draws` of this stage, and perhaps of those above it."""
+        return [str(each.number) for each in (self.upstream() if above else [self]) if each.seeded]
 
-    def _elements(self, run: Pass, skip: int) -> Iterator[Any]:
-        traits = self.traits
-        if skip and not run.tracing:
-            if traits.seeks or traits.one_to_one:
-                return self.body(Pass(self, run.turn, run.level, skip), skip_inputs=skip)
-            if traits.batch_size:
-                return self.body(run, skip_inputs=skip * traits.batch_size)
-            if traits.reorders:
-                return replayed(self, run, skip)
-        elements = self.body(run)
-        return _dropping(skip, traced(elements, run) if run.tracing else elements)
+    def bound(self, connect: Callable[[Stage], object]) -> Node:
+        """A shallow copy of the op, with `connect(stage)` in place of each source."""
 
-    def body(
-        self, run: Pass, *, skip_inputs: int = 0, feed: Iterable[Any] | None = None
-    ) -> Iterator[Any]:
-        """Run the op's own loop, over its sources or over `feed`."""
-        if self.borrowed is not None:
-            return iter(self.borrowed)
-        if self.built_in:
-            op = self._bound(lambda source: Input(source, self, run, skip_inputs, feed))
-            vars(op)["_bound_pass"] = run
-        else:
-            op = self.pipe
-            run.inputs = {key: Input(each, self, run) for key, each in self.inputs.items()}
-            awaited.update(run.inputs)
-        start = partial(self._start, op, run)
-        if (self.traits.opens_pipes or self.isolated) and current_pass.get() is not run:
-            context = context_for(run)
-            elements = within(context, context.run(start))
-        else:
-            elements = start()
-        return run.skipped.with_total(elements) if run.skipped else elements
-
-    def _start(self, op: Any, run: Pass) -> Iterator[Any]:
-        if not self.built_in:
-            prepare(op, run)
-        elements: Iterator[Any] = as_written(op, "__iter__")
-        if not hasattr(elements, "__next__"):
-            found = type(elements).__name__
-            raise TypeError(f"`{name_of(op)}.__iter__` must return an iterator, not a {found}")
-        if self.traits.foreign and not isinstance(elements, GeneratorType):
-            # A hand-written iterator may start again on `iter()`, or on `next()` after its end.
-            return chain(map(call, repeat(elements.__next__)))
-        return elements
-
-    def _bound(self, connect: Callable[[Stage], object]) -> Node:
         def swap(source: Node) -> object:
             stage = self.inputs.get(id(source))
             return source if stage is None else connect(stage)
@@ -170,15 +180,15 @@ class Stage:
 
     def _whole_length(self) -> int:
         op: Any = self.pipe
-        if self.part != WHOLE and (not self.built_in or self.traits.foreign):
-            raise TypeError(f"The length of a shard of {name_of(op)} is not known")
-        if self.built_in:
-            op = self._bound(lambda source: source)
+        if not self.in_place:
+            op = self.bound(lambda source: source)
             vars(op)["_part"] = self.part
+        elif self.part != WHOLE:
+            raise TypeError(f"The length of a shard of {name_of(op)} is not known")
         length: int = as_written(op, "__len__")
         return length
 
-    def _known_length(self) -> int | None:
+    def known_length(self) -> int | None:
         """The length before `take`. Measured from the top down, which needs no deep recursion."""
         stack = [self]
         while self._length is None:
@@ -194,65 +204,9 @@ class Stage:
         return self._length if isinstance(self._length, int) else None
 
     def __len__(self) -> int:
-        if (length := self._known_length()) is None:
+        if (length := self.known_length()) is None:
             raise TypeError(self._length)
         return self.take.size(length)
 
     def __bool__(self) -> bool:
         return True
-
-
-class Input:
-    """What an op iterates in place of a source."""
-
-    def __init__(
-        self,
-        stage: Stage,
-        reader: Stage,
-        run: Pass,
-        skip: int = 0,
-        feed: Iterable[Any] | None = None,
-    ) -> None:
-        self.stage = stage
-        self.level = run.level
-        self.thread = threading.current_thread()
-        self.times_opened = 0
-        self._turn = run.turn
-        self._skip = skip
-        self._feed = feed
-        self._receiver = run.trail and Receiver(run.trail, run.wanted, reader, stage)
-
-    def __iter__(self) -> Iterator[Any]:
-        return self.open(self.level) if self._feed is None else iter(self._feed)
-
-    def open(self, level: Level) -> Iterator[Any]:
-        """Start a pass of the source."""
-        turn = derive_seed(self._turn, self.times_opened) if self.times_opened else self._turn
-        self.times_opened += 1
-        run = Pass(self.stage, turn, level)
-        return self._receiver.open(run) if self._receiver else self.stage.open(run, self._skip)
-
-    def __len__(self) -> int:
-        return len(self.stage)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.stage.pipe, name)
-
-
-def context_for(run: Pass) -> Context:
-    """A context in which pipes find the pass and its validation level."""
-    context = context_at(run.level)
-    context.run(current_pass.set, run)
-    return context
-
-
-def within[T](context: Context, elements: Iterator[T]) -> Iterator[T]:
-    """Enter `context` for each step of the iterator."""
-    return map(context.run, repeat(elements.__next__))
-
-
-def _dropping[T](count: int, elements: Iterator[T]) -> Iterator[T]:
-    return islice(elements, count, None) if count else elements

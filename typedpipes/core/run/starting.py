@@ -4,17 +4,24 @@ import os
 import threading
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from typedpipes.core.model.construction import stage_text
 from typedpipes.core.model.levels import Level, current_level
-from typedpipes.core.model.node import Graph, Node, graph_of, traits_of
+from typedpipes.core.model.node import Graph, Node, graph_of
+from typedpipes.core.model.shard import WHOLE
+from typedpipes.core.run import format_1
 from typedpipes.core.run.iterator import PipeIterator, Run
+from typedpipes.core.run.marks import is_mark
+from typedpipes.core.run.opening import Input, awaited, open_pass
 from typedpipes.core.run.passes import Pass, current_pass
-from typedpipes.core.run.planning import is_mark, plan
-from typedpipes.core.run.settings import WHOLE, Settings
-from typedpipes.core.run.stages import Input, Stage, awaited
-from typedpipes.core.run.torch_workers import worker_settings
+from typedpipes.core.run.planning import plan
+from typedpipes.core.run.rng import derive_seed
+from typedpipes.core.run.save_points import Position, Start
+from typedpipes.core.run.settings import Journal, Settings
+from typedpipes.core.run.stages import Stage
+from typedpipes.core.run.torch_loader import outside_settings
 
 
 def _forget_runs() -> None:
@@ -29,43 +36,63 @@ if hasattr(os, "register_at_fork"):
 def iterate(pipe: Node) -> Iterator[Any]:
     """Start a pass of `pipe`, with the settings that apply to it here."""
     outer = current_pass.get()
-    if outer is not None and id(pipe) in outer.inputs:
-        return outer.inputs[id(pipe)].open(current_level())
-    lendable = _awaited_here() if outer is None else outer.inputs
+    lendable = _awaited_here() if outer is None else _sources_of(outer)
+    if outer is not None and id(pipe) in lendable:
+        return lendable[id(pipe)].open(current_level())
     graph = graph_of(pipe, stop_at=lambda each: id(each) in lendable)
     borrowed = {key: lendable[key] for key in graph.keys() & lendable.keys()}
     level = current_level()
     if outer is not None:
         if not borrowed:
             _refuse_copies(outer, graph)
-        around = outer.stage.settings
-        settings = Settings(nested=True, on_error=around.on_error, generators=around.generators)
-        settings.seed = outer.nested_seed() if _needs_seed(graph) else None
+        settings = _nested_in(outer, graph)
     elif borrowed:
         settings, level = Settings(nested=True, seed=0), _level_in_thread(borrowed)
     else:
-        settings = worker_settings(pipe, graph)
-    run = Run(lambda settings: plan(graph, settings, borrowed), settings, level)
-    if level is Level.DECORATED and not settings.private and not settings.numbers:
+        settings = outside_settings(pipe, graph)
+    run = Run(lambda settings: plan(graph, settings, borrowed, _count), settings, level)
+    is_plain = level is Level.DECORATED and settings.seed is None and not settings.private
+    if is_plain and not any(each.in_place or each.indexes for each in run.stage.upstream()):
         # With no switch to carry and no seed to save, the last op's own iterator is all it takes.
-        return run.stage.open(Pass(run.stage, 0, level))
+        return open_pass(Pass(run.stage, level, Start()))
     return PipeIterator.of(run)
 
 
 def planned(pipe: Node, settings: Settings) -> Stage:
     """The last stage of a run of `pipe` that is part of no other."""
-    return plan(graph_of(pipe), settings, {})
+    return plan(graph_of(pipe), settings, {}, _count)
 
 
-def run_with(pipe: Node, settings: Settings, skip: int = 0) -> PipeIterator[Any]:
-    """Start a run with the given settings, after its first `skip` elements."""
-    return PipeIterator.of(Run(partial(planned, pipe), settings, current_level(), skip))
+def run_with(
+    pipe: Node, settings: Settings, skip: int = 0, position: Position | None = None
+) -> PipeIterator[Any]:
+    """Start a run after its first `skip` elements, by way of a position at or before that."""
+    run = Run(partial(planned, pipe), settings, current_level())
+    if skip:
+        run.move_to(position, skip)
+    return PipeIterator.of(run)
 
 
-def _needs_seed(graph: Graph) -> bool:
-    # Counting only these keeps a resumed run, which calls fewer functions, on the same seeds.
-    every = (traits_of(pipe) for pipe, _ in graph.values())
-    return any(traits.random or traits.opens_pipes for traits in every)
+def _count(pipe: Node, most: int) -> int:
+    run = Run(partial(planned, pipe), Settings(nested=True, seed=0), Level.DECORATED)
+    return sum(1 for _ in islice(PipeIterator.of(run), most))
+
+
+def _sources_of(run: Pass) -> dict[int, Input]:
+    return {id(edge.stage.pipe): edge for edge in run.inputs} if run.stage.in_place else {}
+
+
+def _nested_in(outer: Pass, graph: Graph) -> Settings:
+    """The settings of a pipe that users' code starts. Its seed is one more of that code's draws."""
+    around = outer.stage.settings
+    journal = Journal(skipped=around.journal.skipped, errors=around.journal.errors)
+    settings = Settings(nested=True, on_error=around.on_error, journal=journal)
+    settings.outer_part = outer.stage.skip_key[1]
+    settings.format, settings.swaps = around.format, around.swaps
+    if around.format == 1 and format_1.needs_seed(graph):
+        outer.nested_runs += 1
+        settings.seed = derive_seed(outer.seed(), outer.nested_runs)
+    return settings
 
 
 def _awaited_here() -> dict[int, Input]:
@@ -89,7 +116,7 @@ def _level_in_thread(borrowed: dict[int, Input]) -> Level:
 
 def _refuse_copies(outer: Pass, graph: Graph) -> None:
     """A user's op that reads a copy of its split source would see all of it in every shard."""
-    edges = outer.inputs.values()
+    edges = _sources_of(outer).values()
     unread = any(edge.stage.output_part != WHOLE and not edge.times_opened for edge in edges)
     if unread and any(is_mark(pipe) for pipe, _ in graph.values()):
         raise RuntimeError(

@@ -1,10 +1,12 @@
 """One call that holds a pipe to the promises that every op must keep."""
 
+import copy
 import gc
 import io
 import json
 import os
 import pickle
+import textwrap
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -17,21 +19,32 @@ import numpy as np
 import torch
 
 from typedpipes.core.model.chunk import DataChunk
+from typedpipes.core.model.construction import stage_text
 from typedpipes.core.model.levels import runtime_validation_enabled
-from typedpipes.core.model.node import attributes_of, sources_of, traits_of
+from typedpipes.core.model.node import (
+    attributes_of,
+    contract_of,
+    graph_of,
+    sources_of,
+    with_pipes_replaced,
+)
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
+from typedpipes.core.pipes.wrapper import IterableWrapper
+from typedpipes.core.run.marks import is_mark
 from typedpipes.core.run.planning import UnmarkedError
 from typedpipes.core.run.settings import Settings
 from typedpipes.core.run.starting import run_with
-from typedpipes.hints import describe
+from typedpipes.hints import describe, printable
 from typedpipes.iter.indexing import MapToIterConverter
 from typedpipes.iter.splitting import ShardingFilter
 from typedpipes.loading import DataLoader2
 
 __all__ = ["Promise", "check_pipe"]
 
+_INPUTS_TRIED = 30
+
 type Promise = Literal[
-    "types", "second_pass", "independent", "len", "pickle", "shards", "resume", "files"
+    "types", "kind", "second_pass", "independent", "len", "pickle", "shards", "resume", "files"
 ]
 
 
@@ -46,6 +59,7 @@ def check_pipe(
     >>> check_pipe(lambda: IterableWrapper(range(10)).shuffle().batch(3))
 
     - "types": the elements match the declared type, in a debug run.
+    - "kind": each op does what its `kind` says.
     - "second_pass": a second pass gives the same elements.
     - "independent": two iterators don't disturb each other.
     - "len": a pipe that has a length yields that many elements.
@@ -55,7 +69,12 @@ def check_pipe(
     - "files": stopping early leaves no file open.
 
     Name in `skip` those that can't apply. A pass is read up to `limit` elements, so an endless
-    pipe need skip only "shards". Our random ops are seeded for the check.
+    pipe need skip only "shards". Random ops are seeded for the check.
+
+    Args:
+        make_pipe: A function that builds the pipe.
+        skip: The promises to leave out.
+        limit: The most elements to read in one pass.
     """
     skipped = {skip} if isinstance(skip, str) else set(skip)
     if unknown := skipped - set(get_args(Promise.__value__)):
@@ -98,6 +117,48 @@ class _Trial:
     def check_types(self) -> None:
         with runtime_validation_enabled():
             list(self._pass(self._pipe()))
+
+    def check_kind(self) -> None:
+        pipe = self._pipe()
+        for op, sources in graph_of(pipe).values():
+            terms = contract_of(op)
+            if (
+                terms.splittable
+                and op._is_iter_pipe
+                and [each._is_iter_pipe for each in sources] == [True]
+            ):
+                if terms.kind == "map":
+                    self._check_one_for_one(op, sources[0])
+                if not (terms.holds or terms.saves or terms.random or terms.fixed_input):
+                    self._check_stateless(op, sources[0])
+
+    def _check_one_for_one(self, op: Any, source: Any) -> None:
+        read, made = (len(list(self._pass(each))) for each in (source, op))
+        if read != made and not is_mark(op):
+            raise _Broken(
+                f'{stage_text(op)}, has kind="map" but made {made} elements of {read}. Declare '
+                '"flat_map" if each input gives any number, or else "whole"'
+            )
+
+    def _check_stateless(self, op: Any, source: Any) -> None:
+        def outputs(start: int, stop: int) -> list[Hashable]:
+            inputs = IterableWrapper(
+                lambda: islice(run_with(source, Settings(seed=0)), start, stop)
+            )
+            twin = copy.copy(op)
+            for name, value in attributes_of(op).items():
+                setattr(
+                    twin,
+                    name,
+                    with_pipes_replaced(value, lambda pipe: inputs if pipe is source else pipe),
+                )
+            return list(self._pass(twin))
+
+        count = min(len(list(self._pass(source))), _INPUTS_TRIED)
+        if len(together := outputs(0, count)) < self._limit and together == outputs(0, count):
+            apart = [each for start in range(count) for each in outputs(start, start + 1)]
+            subject = f"{stage_text(op)}, keeps state between inputs, which kind={contract_of(op).kind!r} rules out: given them one by one, it"
+            _compare(together, apart, subject)
 
     def check_second_pass(self) -> None:
         pipe = self._pipe()
@@ -173,16 +234,21 @@ class _Trial:
 def _upstream(pipe: Any) -> list[IterDataPipe[object]]:
     """The pipe, and then the source of each built-in op in the chain that it ends with."""
     chain = [pipe]
-    while pipe._built_in and len(sources := sources_of(pipe)) == 1 and sources[0]._is_iter_pipe:
+    while (
+        contract_of(pipe).kind
+        and len(sources := sources_of(pipe)) == 1
+        and sources[0]._is_iter_pipe
+    ):
         chain.append(pipe := sources[0])
     return chain
 
 
 def _comparable_points(pipe: IterDataPipe[object]) -> list[int]:
     """How far up that chain to compare: at its end, or above an op that batches or draws."""
-    traits = list(map(traits_of, _upstream(pipe)[:-1]))
+    terms = list(map(contract_of, _upstream(pipe)[:-1]))
     varies = [
-        each.splittable and (each.random or each.holds) and not each.forwards for each in traits
+        each.splittable and (each.random or each.holds) and not each.passes_through
+        for each in terms
     ]
     return [0, *(steps for steps, differs in enumerate(varies, 1) if differs)]
 
@@ -190,9 +256,39 @@ def _comparable_points(pipe: IterDataPipe[object]) -> list[int]:
 def _compare(expected: list[Hashable], found: list[Hashable], subject: str) -> None:
     for index, (one, other) in enumerate(zip(expected, found, strict=False)):
         if one != other:
-            raise _Broken(f"at {index}, {subject} gave {describe(other)} for {describe(one)}")
+            place, was, now = _difference(one, other)
+            raise _Broken(f"{subject} gave {now} for {was}, in element {index}{place}")
     if len(found) != len(expected):
         raise _Broken(f"{subject} gave {len(found)} elements for {len(expected)}")
+
+
+def _difference(one: Any, other: Any) -> tuple[str, str, str]:
+    """The path to the first part in which two snapshots differ, and that part of each."""
+    if isinstance(one, tuple) and isinstance(other, tuple) and one[0] == other[0]:
+        if (
+            len(one) == 2 == len(other)
+            and isinstance(one[1], frozendict)
+            and one[1].keys() == other[1].keys()
+        ):
+            steps = [(f"[{key!r}]", one[1][key], other[1][key]) for key in one[1]]
+        elif one[0] in ("list", "tuple", DataChunk.__name__) and len(one) == len(other):
+            steps = [(f"[{n}]", one[n + 1], other[n + 1]) for n in range(len(one) - 1)]
+        else:
+            steps = []
+        for step, mine, theirs in steps:
+            if mine != theirs:
+                place, was, now = _difference(mine, theirs)
+                return f" at {step}{place.removeprefix(' at ')}", was, now
+    return "", _shown(one), _shown(other)
+
+
+def _shown(snapshot: Any) -> str:
+    if not isinstance(snapshot, tuple):
+        return describe(snapshot)
+    kind, *parts = snapshot
+    if parts and isinstance(parts[0], frozendict):
+        return f"{kind} with the keys {list(parts[0])}"
+    return printable(textwrap.shorten(" ".join(map(str, [kind, *parts])), 120, placeholder=" ..."))
 
 
 def _tally(elements: Iterable[Any], most: int) -> Counter[Hashable]:
@@ -217,7 +313,7 @@ def _frozen(value: Any) -> Hashable:
     if isinstance(value, torch.Tensor | np.ndarray | np.generic):
         return kind, str(value.dtype), tuple(value.shape), repr(value.tolist())
     if isinstance(value, Mapping):
-        return kind, frozenset(map(_frozen, value.items()))
+        return kind, frozendict({_frozen(key): _frozen(item) for key, item in value.items()})
     if isinstance(value, list | tuple):
         return kind, *map(_frozen, value)
     if isinstance(value, set | frozenset):
@@ -228,4 +324,5 @@ def _frozen(value: Any) -> Hashable:
     with suppress(AttributeError):
         return kind, getattr(value, "size", None), value.tobytes()  # An image.
     state = {} if isinstance(value, Enum | PurePath) else attributes_of(value)
-    return kind, _frozen(state) if state else repr(value).partition(" at 0x")[0]
+    fields = frozendict({name: _frozen(item) for name, item in state.items()})
+    return kind, fields or repr(value).partition(" at 0x")[0]

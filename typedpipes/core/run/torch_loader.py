@@ -1,10 +1,13 @@
 """The settings of a run that torch's `DataLoader` starts, which tells the pipe nothing."""
 
-from torch.utils.data import ChainDataset, IterableDataset, get_worker_info
+import sys
+from weakref import WeakKeyDictionary
+
+from torch.utils.data import ChainDataset, DataLoader, IterableDataset, get_worker_info
 
 from typedpipes.core.model.construction import stage_text
 from typedpipes.core.model.node import Graph, Node, attributes_of, pipes_in
-from typedpipes.core.run.planning import declares_split
+from typedpipes.core.run.marks import declares_split
 from typedpipes.core.run.settings import Settings, Shard
 
 
@@ -29,14 +32,44 @@ class _Epochs:
         return self.current
 
 
-epochs = _Epochs()
+worker_epochs = _Epochs()
+#: How many epochs each loader with no workers has begun.
+_epochs_begun: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+#: The frames from `iter(pipe)` up to the constructor of a loader's iterator.
+_FRAMES = 9
 
 
-def worker_settings(pipe: Node, graph: Graph) -> Settings:
+def outside_settings(pipe: Node, graph: Graph) -> Settings:
     """The settings for a pipe that torch's `DataLoader` may be reading."""
+    settings = _in_main_process(pipe) if get_worker_info() is None else _in_worker(pipe, graph)
+    chosen = [each._epoch for each, _ in graph.values() if each._epoch is not None]
+    if chosen:  # A persistent worker never hears of later calls, so it counts on from the first.
+        settings.epoch = chosen[-1] + (worker_epochs.current if settings.private else 0)
+    return settings
+
+
+def _in_main_process(pipe: Node) -> Settings:
+    """A loader with no workers shows itself only on the call stack."""
+    frame = sys._getframe(2)
+    for _ in range(_FRAMES):
+        if frame.f_code.co_name == "__init__" and "loader" in frame.f_code.co_varnames:
+            loader, iterator = frame.f_locals["loader"], frame.f_locals.get("self")
+            if isinstance(loader, DataLoader) and loader.dataset is pipe:
+                epoch = _epochs_begun[loader] = _epochs_begun.get(loader, -1) + 1
+                return Settings(
+                    seed=getattr(iterator, "_base_seed", None),  # Drawn from its `generator`.
+                    epoch=epoch,
+                    repeats="order" if hasattr(loader, "state_dict") else "none",
+                )
+        if frame.f_back is None:
+            break
+        frame = frame.f_back
+    return Settings()
+
+
+def _in_worker(pipe: Node, graph: Graph) -> Settings:
     worker = get_worker_info()
-    if worker is None:
-        return Settings()
+    assert worker is not None
     dataset: object = worker.dataset
     if pipe is not dataset:
         if isinstance(dataset, Node) or not isinstance(dataset, IterableDataset):
@@ -51,7 +84,7 @@ def worker_settings(pipe: Node, graph: Graph) -> Settings:
                 "among workers. Add `.sharding_filter()` to the pipe or, if the dataset splits "
                 "itself, give the loader `IterableWrapper(dataset, splits_itself=True)`"
             )
-    seed, epoch = worker.seed - worker.id, epochs.opening(pipe, worker.seed)
+    seed, epoch = worker.seed - worker.id, worker_epochs.opening(pipe, worker.seed)
     workers = Shard(worker.id, worker.num_workers)
     return Settings(seed=seed, epoch=epoch, workers=workers, private=True)
 

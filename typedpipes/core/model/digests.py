@@ -1,0 +1,53 @@
+"""What a value holds, as bytes that are the same in any process and from any folder."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import is_dataclass
+from enum import Enum
+
+import numpy as np
+import torch
+
+from typedpipes.core.model.node import attributes_of
+
+_SCALARS = (type(None), bool, int, float, complex, range)
+_MOST_BYTES = 4096
+
+
+def content_of(value: object, items: int = 32, depth: int = 3) -> bytes:
+    """A sample of the value: up to `items` of a container's. Unknown objects count by class."""
+    if type(value) in _SCALARS or isinstance(value, Enum):
+        return ascii(value).encode()
+    if isinstance(value, str | os.PathLike):
+        return ascii(without_folder(os.fsdecode(value))[:_MOST_BYTES]).encode()
+    if isinstance(value, bytes | bytearray):
+        return bytes(value[:_MOST_BYTES])
+    if isinstance(value, np.generic):
+        return content_of(value.item())
+    parts: Sequence[object] = ()
+    size: object = None
+    if isinstance(value, np.ndarray | torch.Tensor):
+        size, parts = tuple(value.shape), _some_numbers(value, items)
+    elif isinstance(value, Mapping | list | tuple) and depth:
+        every = list(value.items()) if isinstance(value, Mapping) else value
+        size, parts = len(every), every[:: len(every) // items + 1]
+    elif is_dataclass(value) and not isinstance(value, type) and depth:
+        parts = list(attributes_of(value).values())
+    inner = (content_of(part, 32, depth - 1) for part in parts)
+    return b"%s%a(%s)" % (type(value).__name__.encode(), size, b",".join(inner))
+
+
+def without_folder(text: str) -> str:
+    """The name in a path or URL, whose folder and query may differ where the file does not."""
+    is_path = "/" in text and "\n" not in text
+    return text.partition("?")[0].rstrip("/").rpartition("/")[2] if is_path else text
+
+
+def _some_numbers(array: np.ndarray | torch.Tensor, count: int) -> list[object]:
+    if isinstance(array, torch.Tensor) and not (array.is_cpu and array.layout is torch.strided):
+        return []
+    size = int(np.prod(array.shape))
+    if not (size and array.ndim):
+        return [array.item()] if size else []
+    places = np.unravel_index(np.linspace(0, size - 1, min(count, size), dtype=int), array.shape)
+    return list(array[places].tolist())

@@ -1,0 +1,113 @@
+"""How a loader turns elements into what it yields."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import batched
+from typing import Any
+
+from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.wrapper import IterableWrapper
+from typedpipes.core.run.global_rng import PrivateRng, reseed_globals
+from typedpipes.core.run.rng import derive_seed
+from typedpipes.iter.batching import Batcher
+from typedpipes.iter.collating import Collator
+from typedpipes.iter.mapping import Mapper
+from typedpipes.loading.conversion import convert
+from typedpipes.loading.progress import Delivery, SplitState
+
+
+class SplitBatcher[T](Batcher[T], kind="flat_map", saves=True):
+    """A split's batches. Given a `tail`, it puts the elements of a last, short batch there."""
+
+    def __init__(self, datapipe: IterDataPipe[T], batch_size: int, tail: list[T] | None) -> None:
+        super().__init__(datapipe, batch_size, wrapper_class=list)
+        self.tail = tail
+
+    def __iter__(self) -> Iterator[Any]:
+        batches = super().__iter__()
+        if (tail := self.tail) is None:
+            return batches
+        return (batch for batch in batches if len(batch) == self.batch_size or tail.extend(batch))
+
+
+@dataclass(frozen=True)
+class Batching:
+    """A loader's arguments that say what a batch is."""
+
+    size: int | None
+    drop_last: bool
+    collate_fn: Callable[[Any], Any] | None
+    into: Any = None
+    pad: Any = None
+
+    @property
+    def has_code(self) -> bool:
+        """Whether it runs its user's code."""
+        return self.collate_fn is not None
+
+    def of_pipe(self, pipe: IterDataPipe[Any], tail: list[Any] | None = None) -> IterDataPipe[Any]:
+        """Append the batching as stages, so that errors, debug runs and resume know about it."""
+        if self.size is not None:
+            pipe = SplitBatcher(pipe, self.size, [] if tail is None and self.drop_last else tail)
+        return self._finishing(pipe)
+
+    def _finishing(self, batches: IterDataPipe[Any]) -> IterDataPipe[Any]:
+        collator: Any = Collator
+        last: IterDataPipe[Any]
+        if self.size is None and self.into is None:
+            last = Mapper(batches, self.collate_fn or convert)
+        elif self.collate_fn is not None:
+            last = collator(batches, self.collate_fn)
+        else:
+            options = {"into": self.into, "pad": self.pad}
+            last = collator(batches, **{k: v for k, v in options.items() if v is not None})
+        if self.collate_fn is not None and self.into is not None:
+            last = last.validate(self.into)
+        elif self.collate_fn is None:
+            vars(last)["_runs_no_code"] = True
+        return last
+
+    @cached_property
+    def finish(self) -> Callable[[Any], Any]:
+        """The function that makes a batch of a list, or converts a single element."""
+        if self.into is not None and self.collate_fn is not None:
+            return lambda batch: next(iter(self._finishing(IterableWrapper([batch]))))
+        last: Any = self._finishing(IterableWrapper([]))
+        return last.fn  # type: ignore[no-any-return]
+
+    def of_elements(self, elements: Iterable[Any], skip: int = 0) -> Iterator[Any]:
+        """Batch a plain stream, after its first `skip` batches."""
+        size, finish = self.size, self.finish
+        groups = elements if size is None else map(list, batched(elements, size, strict=False))
+        for number, batch in enumerate(groups):
+            if number >= skip and (size is None or len(batch) == size or not self.drop_last):
+                yield finish(batch)
+
+    def of_deliveries(
+        self, elements: Iterable[Delivery], seed: int, note_dropped: Callable[[], object]
+    ) -> Iterator[Delivery]:
+        """Batch, in the main process, elements that come from several splits."""
+        rng = PrivateRng(seed) if self.has_code else None
+        for group in batched(elements, self.size or 1, strict=False):
+            if self.drop_last and len(group) != self.size:
+                note_dropped()
+                return
+            states = {split: state for _, notes in group for split, state in notes}
+            members = [element for element, _ in group]
+            batch = members if self.size else members[0]
+            if rng is None:
+                yield self.finish(batch), states.items()
+                continue
+            split, state = max(states.items())
+            with rng:
+                reseed_globals(derive_seed(seed, split, state.delivered, state.tail_used))
+                made = self.finish(batch)
+            yield made, states.items()
+
+
+def tail_elements(tails: Mapping[int, tuple[list[Any], SplitState]]) -> Iterator[Delivery]:
+    """The elements of the splits' last, short batches that have not been delivered, in order."""
+    for split, (elements, state) in sorted(tails.items()):
+        for used in range(state.tail_used, len(elements)):
+            yield elements[used], [(split, state._replace(tail_used=used + 1))]

@@ -1,0 +1,1 @@
+"""The stored form of a loader's position, and what tells whether it fits a loader."""
