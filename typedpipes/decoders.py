@@ -1,5 +1,7 @@
-"""Turn files into values by their extension, with `routed_decode`, `decode` or a `Decoder`."""
+"""Annotations and handlers that tell `decode` and `routed_decode` how to read a file."""
 
+from typedpipes.formats.archives.samples import Member
+from typedpipes.formats.decoding.crops import CenterCrop, RandomResizedCrop
 from typedpipes.formats.decoding.handlers import (
     Handler,
     audiohandler,
@@ -11,8 +13,11 @@ from typedpipes.formats.decoding.handlers import (
 from typedpipes.formats.decoding.routing import Decoder
 
 __all__ = [
+    "CenterCrop",
     "Decoder",
     "Handler",
+    "Member",
+    "RandomResizedCrop",
     "audiohandler",
     "basichandlers",
     "handle_extension",

@@ -3,10 +3,14 @@ import gzip
 import io
 import json
 import pickle
+import random
 from dataclasses import dataclass, field
 from typing import IO, Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
+import attrs
+import msgspec
 import numpy as np
+import pydantic
 import pytest
 import soundfile
 import torch
@@ -17,11 +21,14 @@ from torch.utils.data import DataLoader
 from typedpipes import Shape, ValidationError, runtime_validation_enabled
 from typedpipes.decoders import (
     Decoder,
+    Member,
     audiohandler,
     basichandlers,
     handle_extension,
     picklehandler,
 )
+from typedpipes.formats.archives.samples import group_samples
+from typedpipes.formats.decoding.sample_fields import media_decoder
 from typedpipes.formats.io import compression
 from typedpipes.iter import FileLister, IterableWrapper
 
@@ -65,6 +72,84 @@ def test_grouping():
     ]
     with pytest.raises(ValueError, match=r"x.tar/a.cls comes twice"):
         list(samples([("a.cls", b"1"), ("a.cls", b"2")]))
+
+
+def test_files_of_a_sample_that_lie_apart_are_an_error(monkeypatch):
+    monkeypatch.setattr("typedpipes.formats.archives.samples._KEYS_REMEMBERED", 16)
+    apart = {f"{n}.{kind}": b"1" for kind in ("png", "cls") for n in range(100)}
+    members = in_memory("x.tar", tar_of(sorted(apart.items()))).load_from_tar()
+    for pipe in (samples(apart, on_error="skip"), members.shuffle(seed=0).webdataset()):
+        with pytest.raises(ValueError, match=r"x\.tar/\d+ are not next to each other"):
+            list(pipe)
+    assert len(list(members.cycle(3).webdataset())) == 300
+
+
+def test_metadata_and_dotfiles_are_in_no_sample():
+    names = ["__meta__.json", "__info__/a.json", ".gitignore", "a.cls", "d/.x.json", "a.txt"]
+    assert [list(each) for each in samples(dict.fromkeys(names, b"1"))] == [
+        ["__key__", ".cls", ".txt"]
+    ]
+
+
+def test_grouping_does_not_depend_on_what_came_before():
+    rng = random.Random(0)
+    parts = [["d/", "d.x/", "", "d\\"], ["a", "b", "a.seg", "", "__meta__"], [".png", ".cls", ""]]
+    for rule in ("first_dot", "last_dot"):
+        for _ in range(300):
+            files = [("".join(map(rng.choice, parts)), n) for n in range(4)]
+            alone = [each for file in files for each in group_samples([file], rule, None)]
+            if len({each["__key__"] for each in alone}) == len(alone):
+                assert list(group_samples(files, rule, None)) == alone
+
+
+def test_one_bad_sample_can_be_skipped():
+    files = [("a.cls", b"1"), ("b.cls", b"2"), ("b.cls", b"2"), ("b.txt", b""), ("c.cls", b"3")]
+    assert [each["__key__"] for each in samples(files, on_error="skip")] == ["x.tar/a", "x.tar/c"]
+
+
+def test_a_field_can_name_its_member():
+    wav = saved(soundfile.write, np.zeros(640), 8000, format="WAV", subtype="GSM610")
+    sound = Annotated[torch.Tensor, Member("wav.data")]
+    assert decoded("wav.data", wav, sound | None, name="sound").shape == (1, 640)
+    assert decoded("ids.json", b"[1]", list[int], name="ids") == [1]
+    assert decoded("ids.json", b"null", torch.Tensor | None, name="ids") is None
+    with pytest.raises(ValueError, match=r"Both \.x\.txt and \.x\.cls.*Member"):
+        list(samples({"a.x.txt": b"", "a.x.cls": b""}).decode(into=TypedDict("R", {"x": str})))
+
+
+def test_every_kind_of_record():
+    class Model(pydantic.BaseModel):
+        label: int = pydantic.Field(alias="cls", le=5)
+
+    class Struct(msgspec.Struct):
+        cls: int
+
+    @attrs.define
+    class Attrs:
+        cls: int = attrs.field(converter=abs)
+
+    class Open(TypedDict, extra_items=str):
+        cls: int
+
+    source = samples({"a.cls": b"-3", "a.txt": b"7"})
+    for into, record in [
+        (Model, Model(cls=-3)),
+        (Struct, Struct(-3)),
+        (Attrs, Attrs(3)),
+        (Open, {"cls": -3, "txt": "7"}),
+        (frozendict[str, int], frozendict(cls=-3, txt=7)),
+    ]:
+        assert list(source.decode(into=into)) == [record]
+    with pytest.raises(pydantic.ValidationError):
+        list(samples({"a.cls": b"6"}).decode(into=Model))
+
+
+def test_media_of_unknown_name_is_told_by_its_content():
+    decode = media_decoder(torch.Tensor)
+    for format in ("WAV", "FLAC", "OGG", "MP3"):
+        assert decode(saved(soundfile.write, np.zeros(800), 8000, format=format)).ndim == 2
+    assert decode(DIGIT).shape == (1, 8, 8)
+    assert media_decoder(dict[str, bytes]) is None
 
 
 def test_keys_with_dots():

@@ -1,5 +1,7 @@
 import copy
+import errno
 import gc
+import gzip
 import io
 import os
 import pickle
@@ -9,14 +11,18 @@ from itertools import islice
 from pathlib import Path
 from typing import IO
 
+import numpy as np
 import psutil
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from reading.archive_builders import Trickle, tar_of
+from torch.utils.data import DataLoader
 
 from typedpipes import runtime_validation_enabled
 from typedpipes.formats.io.chunks import stream_of
+from typedpipes.formats.io.faults import is_machine_fault
 from typedpipes.formats.io.lazy_streams import LazyStream
 from typedpipes.formats.io.streams import holds_stream, with_own_streams
 from typedpipes.iter import FileLister, FileOpener, IterableWrapper, ShardExpander, StreamWrapper
@@ -193,9 +199,61 @@ def test_streams_in_memory_serve_every_epoch_and_empty_files_are_kept():
     assert list(contents) == list(contents) == [("a", b"1"), ("b", b"")]
 
 
-def test_a_linked_folder_is_not_left_out_silently():
-    Path("e").mkdir()
-    Path("e/link").symlink_to("../d/a")
-    with pytest.warns(UserWarning, match="Left out e/link"):
-        assert list(FileLister("e", recursive=True)) == []
-    assert list(FileLister("e/link", recursive=True)) == ["e/link/z.txt"]
+def test_linked_folders_are_listed_once():
+    Path("e/real").mkdir(parents=True)
+    Path("e/real/r.txt").touch()
+    for name, target in {"a": "../d/a", "b": "../d/a", "inner": "real", "up": ".."}.items():
+        Path("e", name).symlink_to(target)
+    assert list(FileLister("e", recursive=True)) == ["e/a/z.txt", "e/real/r.txt"]
+
+
+def test_a_root_may_be_a_glob():
+    assert list(FileLister("d/*.txt")) == ["d/a.txt", "d/b.txt"]
+    assert list(FileLister("d/**/*.txt")) == ["d/a.txt", "d/a/z.txt", "d/b.txt"]
+    assert sorted(FileLister("d/**")) == sorted(FileLister("d", recursive=True))
+    Path("d/[a].txt").touch()
+    assert list(FileLister("d/[a].txt")) == ["d/[a].txt"]
+    with pytest.raises(FileNotFoundError, match=r"d/\*\.gz"):
+        list(FileLister("d/*.gz"))
+
+
+def test_compressed_text_names_decompress():
+    Path("a.gz").write_bytes(gzip.compress(b"text"))
+    with pytest.raises(UnicodeDecodeError, match=r"a\.gz is gzip data.*decompress\(\)"):
+        list(FileOpener(["a.gz"]).read_from_stream())
+
+
+@pytest.mark.parametrize("mode", ["b", "r"])
+def test_fileno_stays_valid_until_the_stream_closes(mode, open_files):
+    ((_, stream),) = FileOpener(["d/a.txt"], mode)
+    descriptor = stream.fileno()
+    assert len(stream.read()) == os.fstat(descriptor).st_size
+    stream.close()
+    assert not open_files()
+
+
+def wrapped_array(n):
+    wrapper = StreamWrapper(np.full(2, n))
+    wrapper.label = n
+    return wrapper
+
+
+def test_a_wrapped_array_crosses_workers_and_forks():
+    pipe = IterableWrapper(range(4)).map(wrapped_array)
+    loaded = list(DataLoader(pipe, batch_size=None, num_workers=1, collate_fn=copy.deepcopy))
+    for wrappers in (loaded, *map(list, pipe.fork(2))):
+        assert [(w.label, w.tolist()) for w in wrappers] == [(n, [n, n]) for n in range(4)]
+
+
+def test_a_machine_fault_is_found_behind_a_librarys_error():
+    try:
+        try:
+            raise OSError(errno.EMFILE, "")
+        except OSError:
+            raise ValueError("not an image") from None
+    except ValueError as error:
+        assert is_machine_fault(error)
+    with pytest.raises(RuntimeError) as caught:
+        torch.empty(1 << 60, dtype=torch.uint8)
+    assert is_machine_fault(caught.value)
+    assert not is_machine_fault(ValueError("bad row: 'Too many open files'"))

@@ -1,16 +1,18 @@
 import io
+import struct
+import zlib
 from typing import Annotated, TypedDict
 
 import numpy as np
 import pytest
 import torch
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageFile
 from reading.archive_builders import image_file
 from torch import Tensor
 
 from typedpipes import Shape, ValidationError
-from typedpipes.decoders import imagehandler
+from typedpipes.decoders import CenterCrop, imagehandler
 from typedpipes.iter import IterableWrapper
 
 RGBA = np.random.default_rng(0).integers(0, 256, (130, 140, 4), np.uint8)
@@ -122,6 +124,71 @@ def test_a_damaged_png_gives_an_error_or_the_right_pixels():
         except OSError, ValueError:
             continue
         np.testing.assert_array_equal(pixels, RGB)
+
+
+def png_of(samples, bits):
+    """Pillow writes neither grey of 2 or 4 bits nor colour of 16."""
+    height, width, channels = samples.shape
+    spelled = np.unpackbits(samples.astype(">u2")[..., None].view(np.uint8), axis=-1)[..., -bits:]
+    rows = np.pad(np.packbits(spelled.reshape(height, -1), axis=1), [(0, 0), (1, 0)])
+    header = struct.pack(">IIBB3x", width, height, bits, [0, 4, 2, 6][channels - 1])
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(rows.tobytes()), b"IEND"]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) for chunk in chunks
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.int64])
+def test_masks_of_few_bits_keep_their_values(dtype):
+    labels = np.array([[0, 1, 2, 3]])
+    files = [png_of(labels[..., None], bits) for bits in (2, 4, 8, 16)]
+    files += [b"P5 4 1 20\n\0\1\2\3", b"P2 4 1 1000\n0 1 2 3\n"]
+    for data in files:
+        assert decoded(data, Annotated[Tensor, Shape("h w"), dtype]).tolist() == labels.tolist()
+    assert decoded(files[0], Annotated[Tensor, Shape("1 h w")]).tolist() == [[[0, 85, 170, 255]]]
+    with pytest.raises(ValueError, match="don't fit uint8"):
+        decoded(image_file(DEEP), Annotated[Tensor, Shape("h w"), torch.uint8])
+
+
+def test_sixteen_bits_of_colour_are_kept():
+    pixels = np.random.default_rng(0).integers(0, 1 << 16, (3, 5, 4), np.uint16)
+    rgb = pixels[..., :3]
+    cases = [(png_of(pixels[..., :n], 16), pixels[..., :n]) for n in (2, 3, 4)]
+    cases += [(b"P6 5 3 65535\n" + rgb.astype(">u2").tobytes(), rgb)]
+    for data, expected in cases:
+        np.testing.assert_array_equal(decoded(data, NDArray[np.uint16]), expected, strict=True)
+    colours = Annotated[NDArray[np.float64], Shape("h w 3")]
+    np.testing.assert_array_equal(decoded(cases[2][0], colours), rgb / 65535)
+
+
+def test_pages_and_frames_need_an_axis():
+    pages = [Image.fromarray(np.full((2, 3), 40 * n, np.uint8)) for n in range(3)]
+    stack = Annotated[Tensor, Shape("t 1 h w")]
+    for format in ("GIF", "PNG", "TIFF"):
+        data = image_file(pages[0], format, save_all=True, append_images=pages[1:])
+        assert decoded(data, stack)[:, 0, 0, 0].tolist() == [0, 40, 80]
+    with pytest.raises(ValueError, match="has 3 pages"):
+        decoded(data, Tensor)
+
+
+def test_a_malformed_exif_entry_is_no_reason_to_lose_a_photo():
+    turn = struct.pack("<HHIHxx", 0x0112, 3, 1, 6)
+    text_as_resolution = struct.pack("<HHI4s", 0x011A, 2, 4, b"abc")
+    entries = b"Exif\0\0II*\0\x08\0\0\0\2\0" + turn + text_as_resolution + bytes(4)
+    for exif, size in [(entries, (4, 5)), (b"Exif\0\0junkjunk", (5, 4))]:
+        for format in ("JPEG", "PNG"):
+            assert decoded(image_file(RGB, format, exif=exif), Image.Image).size == size
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM"])
+def test_a_cut_image_is_an_error_whatever_pillow_was_told(format, monkeypatch):
+    data = image_file(RGBA[..., :3], format)
+    whole = decoded(data, np.ndarray)
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    np.testing.assert_array_equal(decoded(data, np.ndarray), whole)
+    for hint in (np.ndarray, Annotated[Tensor, CenterCrop(8)]):
+        with pytest.raises(OSError):
+            decoded(data[:-2000], hint)
 
 
 def test_postscript_is_never_run():

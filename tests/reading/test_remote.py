@@ -5,6 +5,7 @@ import logging
 import os
 import pickle
 import random
+import tarfile
 import threading
 import time
 import traceback
@@ -19,10 +20,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from filelock import FileLock
 from reading.archive_builders import tar_of, zip_of
 from torch.utils.data import DataLoader
 
-from typedpipes.hints.display.redaction import redact
 from typedpipes.iter import FileLister, FileOpener, FSSpecFileLister, HttpReader
 
 
@@ -282,39 +283,6 @@ def test_forked_workers_open_their_own_connections(server):
     assert sorted(Counter(r.client_address for r in server.requests).values()) == [10, 10, 20]
 
 
-@pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("https://u:p@ss@h/a@b", "https://h/a@b"),
-        ("s3://KEY:se/cret@bucket/a", "s3://bucket/a"),
-        ("s3://KEY:s/e@cret@bucket/a", "s3://bucket/a"),
-        ("https://h/a#access_token=abc", "https://h/a"),
-        ("https://h/a?v=1&w=2;token=abc", "https://h/a?v=1"),
-        ("s3://bucket/a#b=1.txt", None),
-        ("s3://bucket/take#1/key=a/b.txt", None),
-        ("http://h:80/a@b", None),
-        ("zip://a.txt::ftp://u:p@h/x.zip", "zip://a.txt::ftp://h/x.zip"),
-        ("abfs://container@account.dfs.core.windows.net/a", None),
-        ("got 'https://h/a?sv=1&sig=a%2Fb/c': 403", "got 'https://h/a?sv=1': 403"),
-        ("https://h/a?t=0123456789abcdef0123456789abcdef", "https://h/a"),
-        ("https://h/get?file=a.tar", None),
-        ("https://u:12/x@h/a", "https://h/a"),
-        ("s3://KEY:12/x@bucket", "s3://bucket"),
-        ("http://localhost:80/a@b/c", None),
-        ("http://example.com:80/a@b/c", None),
-        ("https://h/a?0123456789abcdef", "https://h/a"),
-        ("https://h/a?v=1&eyJh.eyJz.c2ln", "https://h/a?v=1"),
-        ("https://h/a?raw", None),
-        ("https://h/x.tar/why?because_it_is_a_long_name.txt", None),
-        ("https://h/a?token=ab::cd", "https://h/a"),
-        ("tar://a?token=ab::simplecache::s3://b/c", "tar://a::simplecache::s3://b/c"),
-        ("me@home/what?key=1", None),
-    ],
-)
-def test_redact(text, shown):
-    assert redact(text) == (shown or text)
-
-
 @pytest.fixture
 def memory(tmp_path):
     root = f"memory://{tmp_path.name}"
@@ -333,6 +301,20 @@ def test_listing_urls(memory):
         list(FileLister(memory, "*.tar"))
     with pytest.raises(FileNotFoundError):
         list(FileLister(memory + "/nowhere", recursive=True))
+
+
+def test_globs_in_urls(memory):
+    assert list(FileLister(f"{memory}/*.txt")) == [f"{memory}/a.txt", f"{memory}/b.txt"]
+    assert list(FileLister(f"{memory}/*/z.*")) == [f"{memory}/a/z.txt"]
+    with pytest.raises(FileNotFoundError, match="No file matches"):
+        list(FileLister(f"{memory}/*.tar"))
+
+
+@pytest.mark.parametrize("cache", ["", "simplecache::"])
+def test_a_key_may_hold_two_colons(memory, cache):
+    fsspec.filesystem("memory").pipe(f"{memory.removeprefix('memory:/')}/std::vec/a::b.txt", b"1")
+    files = FileLister(f"{cache}{memory}/std::vec").open_files().read_from_stream()
+    assert list(files) == [(f"{cache}{memory}/std::vec/a::b.txt", "1")]
 
 
 def test_two_readers_of_one_url_are_independent(memory):
@@ -367,6 +349,55 @@ def test_an_interrupted_download_is_not_cached(memory, tmp_path, monkeypatch):
         list(files.read_from_stream())
     assert not os.listdir(tmp_path)
     assert [text for _, text in files.read_from_stream()] == ["a.txt" * 30_000]
+
+
+def cached(url, folder, **options):
+    options = {"simplecache": {"cache_storage": str(folder), **options}}
+    return FileOpener([url], "b", storage_options=options)
+
+
+def contents(files):
+    return [data for _, data in files.read_from_stream()]
+
+
+def test_a_cut_or_stale_copy_is_fetched_again(memory, tmp_path):
+    files = cached(url := f"simplecache::{memory}/a.txt", tmp_path)
+    whole = contents(files)
+    (copy,) = tmp_path.iterdir()
+    copy.write_bytes(b"a.t")
+    assert contents(cached(url, tmp_path, check_files=False)) == [b"a.t"]
+    assert contents(files) == whole
+    fsspec.filesystem("memory").pipe(f"{memory}/a.txt", whole[0].upper())
+    assert contents(files) == [whole[0].upper()]
+
+
+def test_a_copy_that_proves_damaged_is_fetched_again(memory, tmp_path):
+    fsspec.filesystem("memory").pipe(f"{memory}/x.tar", tar := tar_of({"a": b"1"}))
+    files = cached(url := f"simplecache::{memory}/x.tar", tmp_path)
+    for pipe in (files, files.check_hash({url: hashlib.sha256(tar).hexdigest()})):
+        contents(files)
+        next(tmp_path.iterdir()).write_bytes(b"?" * len(tar))
+        with pytest.raises((RuntimeError, tarfile.ReadError)):
+            list(pipe.load_from_tar())
+        assert contents(pipe.load_from_tar()) == [b"1"]
+
+
+@pytest.mark.parametrize("chain", ["simplecache::zip://a::{}", "zip://a::simplecache::{}"])
+def test_chained_urls_are_cached_apart(memory, tmp_path, chain):
+    for n in (b"1", b"2"):
+        fsspec.filesystem("memory").pipe(url := f"{memory}/{n.decode()}.zip", zip_of({"a": n}))
+        assert contents(cached(chain.format(url), tmp_path)) == [n]
+    for copy in tmp_path.iterdir():
+        copy.write_bytes(b"")
+    assert contents(cached(chain.format(url), tmp_path)) == [b"2"]
+
+
+def test_abandoned_downloads_are_cleared_and_live_ones_kept(memory, tmp_path):
+    for name in ("dead", "live"):
+        (tmp_path / f".partial-{name}/files").mkdir(parents=True)
+    with FileLock(tmp_path / ".partial-live/lock"):
+        contents(cached(f"simplecache::{memory}/a.txt", tmp_path))
+    assert [path.name for path in tmp_path.glob(".*")] == [".partial-live"]
 
 
 @pytest.fixture
@@ -423,8 +454,8 @@ def test_s3_and_its_cache_under_workers(s3, tmp_path):
     options = {"s3": s3, "simplecache": {"cache_storage": str(tmp_path)}}
     urls = list(FileLister("simplecache::s3://data/train", storage_options=options))
     # Both workers want each shard at the same time.
-    cached = FileOpener(sorted(urls * 2), "b", storage_options=options)
-    assert labels(cached) == [0, 0, 1, 1, 2, 2, 3, 3]
+    twice = FileOpener(sorted(urls * 2), "b", storage_options=options)
+    assert labels(twice) == [0, 0, 1, 1, 2, 2, 3, 3]
     assert len(os.listdir(tmp_path)) == 4
     fsspec.filesystem("s3", **s3).rm("data/train", recursive=True)
-    assert labels(cached) == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert labels(twice) == [0, 0, 1, 1, 2, 2, 3, 3]

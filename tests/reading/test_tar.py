@@ -16,7 +16,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from reading.archive_builders import Trickle, in_memory, tar_of
 
-from typedpipes.formats.archives.tar import tar_members
 from typedpipes.formats.io.spooling import MEMORY_LIMIT
 from typedpipes.iter import FileOpener, IterableWrapper
 
@@ -109,6 +108,17 @@ def test_a_damaged_or_blank_header_gives_its_offset():
     for damage in (b"X", bytes(512)):
         with pytest.raises(tarfile.ReadError, match=r"x\.tar at offset 1024"):
             read(data[:1024] + damage + data[1024 + len(damage) :])
+
+
+def test_a_zeroed_tail_is_an_error_but_any_blocking_factor_is_not():
+    files = {f"{n}.bin": b"x" * 3000 for n in range(100)}
+    data = tar_of(files)
+    for kept in (0, 3584 * 20, 100_000, len(data) - 25_000):
+        with pytest.raises(tarfile.ReadError, match="unfinished download"):
+            read(data[:kept].ljust(len(data), b"\0"))
+    for record in (512, 126 * 512, 1 << 20):
+        bare = data[: 3584 * 100 + 1024]
+        assert read(bare + bytes(-len(bare) % record)) == list(files.items())
 
 
 def test_a_flipped_bit_in_gzip_fails_the_crc():
@@ -216,7 +226,7 @@ def test_a_large_member_is_spooled_and_still_travels():
     megabyte = zstd.compress(b"x" * (1 << 20))
     data = zstd.compress(info.tobuf()) + megabyte * (size >> 20) + zstd.compress(bytes(1024))
     tracemalloc.start()
-    ((_, member),) = tar_members(io.BytesIO(data), "x.tar")
+    ((_, member),) = in_memory("x.tar", data).load_from_tar()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * MEMORY_LIMIT

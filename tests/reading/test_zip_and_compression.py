@@ -7,6 +7,7 @@ import lzma
 import random
 import zipfile
 import zlib
+from compression import zstd
 from typing import IO
 
 import pytest
@@ -120,6 +121,20 @@ def test_check_hash_on_files(tmp_path):
         list(files.check_hash({"a": "00"}))
     with pytest.raises(ValueError, match="`hash_type`"):
         IterableWrapper([]).check_hash({}, "crc")
+
+
+def test_skipping_a_bad_zip_member_keeps_the_rest():
+    data, errors = zip_of(FILES, zipfile.ZIP_STORED).replace(b"oneone", b"oneonE", 1), []
+    members = in_memory("x", data).load_from_zip(on_error=errors.append)
+    assert [path for path, _ in members] == ["x/d/b.txt", "x/empty"]
+    assert ["x/a.txt" in error.__notes__[-1] for error in errors] == [True]
+
+
+def test_zstd_with_a_long_window():
+    packer = zstd.ZstdCompressor(options={zstd.CompressionParameter.window_log: 28})
+    data = packer.compress(TEXT) + packer.flush()
+    data = data[:5] + bytes([(31 - 10) << 3]) + data[6:]  # As `zstd --long=31` writes to a pipe.
+    assert list(in_memory("x", data).decompress().read_from_stream()) == [("x", TEXT)]
 
 
 def test_a_link_in_a_zip_has_its_targets_content():

@@ -1,28 +1,38 @@
 """Archives, compressed files and their checksums."""
 
+import io
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
 from typing import IO
+from zlib import crc32
+lazy from tarfile import ReadError
 
 from typedpipes.core.model.arguments import OnError, at_least, error_policy
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
 from typedpipes.core.run.passes import Pass, running
-from typedpipes.formats.archives.tar import tar_members
-from typedpipes.formats.archives.zip import zip_members
-from typedpipes.formats.io.compression import Codec, decompressed
+from typedpipes.formats.archives.tar import TarArchive
+from typedpipes.formats.archives.zip import Damage, ZipArchive
+from typedpipes.formats.io.caching import discard_copy
+from typedpipes.formats.io.chunks import Codec
+from typedpipes.formats.io.compression import decompressed
+from typedpipes.formats.io.faults import ChangedFileError, is_machine_fault
 from typedpipes.formats.io.hashing import digest_of, require_hash_type
-from typedpipes.formats.io.locations import extension_of, is_macos_litter, is_url, member_name
-from typedpipes.formats.io.streams import binary, consuming, named
+from typedpipes.formats.io.locations import extension_of, is_url
+from typedpipes.formats.io.streams import binary, consuming, named, stored_size
 from typedpipes.hints.display.redaction import redact
 
 __all__ = ["Decompressor", "HashChecker", "TarArchiveLoader", "ZipArchiveLoader"]
 
 type File = tuple[str, IO[bytes]]
+type Archive = TarArchive | ZipArchive
 
 _TAR_MODE = re.compile(r"r([:|](\*|tar|gz|bz2|xz|zst)?)?")
+_CHECKED_BYTES = 1024
 _ARCHIVES = ("tar", "zip")
 _CODECS: dict[str, Codec] = {
     "gzip": "gzip",
@@ -66,7 +76,7 @@ class TarArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]], kind="flat_map", rea
         self.on_error = error_policy(on_error)
 
     def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
-        return _unpack(self.datapipe, tar_members, running(self))
+        return chain.from_iterable(_unpack(self.datapipe, TarArchive, running(self)))
 
     def __len__(self) -> int:
         return self._stated_length(self.length)
@@ -97,28 +107,69 @@ class ZipArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]], kind="flat_map", rea
         self.on_error = error_policy(on_error)
 
     def __iter__(self) -> Iterator[tuple[str, IO[bytes]]]:
-        return _unpack(self.datapipe, zip_members, running(self))
+        return chain.from_iterable(_unpack(self.datapipe, ZipArchive, running(self)))
 
     def __len__(self) -> int:
         return self._stated_length(self.length)
 
 
-def _unpack(
-    archives: Iterable[File], members: Callable[[IO[bytes], str], Iterator[File]], run: Pass
-) -> Iterator[File]:
+def _unpack(archives: Iterable[File], kind: type[Archive], run: Pass) -> Iterator[list[File]]:
+    """Yield the members of each archive, a few at a time."""
+    resumed = run.resumed
     for pair in archives:
-        try:
-            path, stream = named(pair)
-            archive = redact(path) if is_url(path) else os.path.normpath(path)
-            with consuming(stream) as file:
-                for name, content in members(binary(file), archive):
-                    if "/" in name or name < "/":  # It has a folder, or may start with a dot.
-                        name = member_name(name)
-                        if is_macos_litter(name):
-                            continue
-                    yield f"{archive}/{name}", content
-        except Exception as error:
-            run.fail(error, pair)
+        for members in _read(pair, kind, run, resumed):
+            if isinstance(members, list):
+                yield members
+            else:
+                run.fail(members.error, pair, source=members.path or None)
+        resumed = None
+
+
+def _read(
+    pair: File, kind: type[Archive], run: Pass, resumed: list[int] | None
+) -> Iterator[list[File] | Damage]:
+    path = ""
+    try:
+        path, stream = named(pair)
+        path = redact(path) if is_url(path) else os.path.normpath(path)
+        with consuming(stream) as file:
+            archive = kind(binary(file), path)
+            identity = (archive.checksum(), stored_size(file)) if run.saves or resumed else (0, 0)
+            blocks = _resume(archive, path, resumed, *identity) if resumed else archive.members()
+            for offset, members in blocks:
+                if isinstance(members, Damage):
+                    _distrust(path, members.error)
+                elif run.saves:
+                    run.save_point((offset, _checksum(members[0], path), *identity), reread=True)
+                yield members
+    except Exception as error:
+        _distrust(path, error)
+        yield Damage(error, path)
+
+
+def _distrust(archive: str, error: Exception) -> None:
+    if not is_machine_fault(error):
+        discard_copy(archive)
+
+
+def _resume(
+    archive: Archive, path: str, saved: list[int], checksum: int, size: int | None
+) -> Iterator[tuple[int, list[File] | Damage]]:
+    """Return the archive's members from a save point on, if it is the archive that was saved."""
+    offset, member, saved_checksum, saved_size = saved
+    if checksum == saved_checksum and (size == saved_size or None in (size, saved_size)):
+        blocks = archive.members(offset)
+        with suppress(ReadError, EOFError):
+            first = next(blocks, None)
+            if first and isinstance(first[1], list) and _checksum(first[1][0], path) == member:
+                return chain([first], blocks)
+    raise ChangedFileError.of(path)
+
+
+def _checksum(member: File, archive: str) -> int:
+    path, content = member
+    start = content.getvalue()[:_CHECKED_BYTES] if isinstance(content, io.BytesIO) else b""
+    return crc32(start, crc32(path[len(archive) :].encode(errors="surrogateescape")))
 
 
 @functional_datapipe("decompress")
@@ -200,6 +251,7 @@ class HashChecker[DataT: (IO[bytes], bytes, str)](IterDataPipe[tuple[str, DataT]
             raise RuntimeError(f"`hash_dict` has no hash for {path}{like}")
         found, data = digest_of(data, path, self.hash_type, self.rewind)
         if found != self.hash_dict[path].lower():
+            discard_copy(path)
             raise RuntimeError(
                 f"The {self.hash_type} hash of {path} is {found}, which does not match the "
                 f"expected {self.hash_dict[path]}. Fetch the file again"

@@ -1,19 +1,24 @@
 """Grouping files into samples, and decoding them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from itertools import repeat
 from typing import IO, Any, get_args, overload
 
 from typedpipes.core.model.arguments import OnError, error_policy
+from typedpipes.core.model.failures import located
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
 from typedpipes.core.run.passes import running
-from typedpipes.formats.archives.samples import KeyRule, RepeatedFieldError, group_samples
+from typedpipes.core.run.rng import derive_seed
+from typedpipes.formats.archives.samples import KeyRule, SplitSampleError, group_samples
 from typedpipes.formats.decoding.handlers import DEFAULT_HANDLERS, Handler
 from typedpipes.formats.decoding.routing import Decoder
 from typedpipes.formats.io.locations import extension_of
 from typedpipes.formats.io.streams import named
 from typedpipes.hints import Hint, describe, record_kind
+lazy from typedpipes.formats.decoding.sample_records import draws, sample_decoder, source_of
 
 __all__ = ["RoutedDecoder", "SampleDecoder", "WebDataset"]
 
@@ -32,19 +37,25 @@ class WebDataset(IterDataPipe[dict[str, Any]], kind="whole", scope="file"):
     """
 
     def __init__(
-        self, source_datapipe: Iterable[tuple[str, object]], *, key_rule: KeyRule = "first_dot"
+        self,
+        source_datapipe: Iterable[tuple[str, object]],
+        *,
+        key_rule: KeyRule = "first_dot",
+        on_error: OnError = "raise",
     ) -> None:
         if key_rule not in get_args(KeyRule.__value__):
             raise ValueError(f'`key_rule` must be "first_dot" or "last_dot" but got {key_rule!r}')
         self.source_datapipe = as_pipe(source_datapipe)
         self.key_rule = key_rule
+        self.on_error = error_policy(on_error)
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         run = running(self)
+        save = partial(run.save_point, reread=True) if run.saves else None
         try:
-            yield from group_samples(self.source_datapipe, self.key_rule)
-        except RepeatedFieldError as error:
-            run.fail(error)
+            yield from group_samples(self.source_datapipe, self.key_rule, run.fail, save)
+        except SplitSampleError as error:  # Its first half has gone out, so skipping is no cure.
+            raise located(error, self) from None
 
 
 @functional_datapipe("decode")
@@ -70,6 +81,7 @@ class SampleDecoder[T](IterDataPipe[T], kind="map"):
         datapipe: Iterable[Mapping[str, Any]],
         *handlers: Handler,
         into: None = None,
+        seed: int | None = None,
         on_error: OnError = "raise",
     ) -> None: ...
     @overload
@@ -78,6 +90,7 @@ class SampleDecoder[T](IterDataPipe[T], kind="map"):
         datapipe: Iterable[Mapping[str, Any]],
         *handlers: Handler,
         into: type[T],
+        seed: int | None = None,
         on_error: OnError = "raise",
     ) -> None: ...
     def __init__(
@@ -85,29 +98,34 @@ class SampleDecoder[T](IterDataPipe[T], kind="map"):
         datapipe: Iterable[Mapping[str, Any]],
         *handlers: Handler,
         into: type[T] | None = None,
+        seed: int | None = None,
         on_error: OnError = "raise",
     ) -> None:
         if into is not None and record_kind(into) is None:
             raise TypeError(
-                f"`into` must be a TypedDict, NamedTuple or dataclass but got {describe(into)}"
+                f"`into` must be a record type, such as a TypedDict, but got {describe(into)}"
             )
         if any(record_kind(each) for each in handlers if isinstance(each, type)):
             raise TypeError("Pass the record type by keyword, as in decode(into=Sample)")
         self.datapipe = as_pipe(datapipe)
         self.handlers = Decoder(*handlers).handlers
-        self.into = into
+        self.record_type = into
+        self.seed = seed
+        self._draws = into is not None and draws(into)
+        self.declare(random=self._draws)
         self.on_error = error_policy(on_error)
 
     def _element_type(self) -> Hint:
-        return self.into or dict[str, Any]
+        return self.record_type or dict[str, Any]
 
     def __iter__(self) -> Iterator[T]:
-        from typedpipes.formats.decoding.sample_records import sample_decoder, source_of
-
-        run, decode = running(self), sample_decoder(self.into, self.handlers)
-        for sample in self.datapipe:
+        run, decode = running(self), sample_decoder(self.record_type, self.handlers)
+        seeds: Iterator[int] = repeat(0)
+        if self._draws:
+            seeds = map(partial(derive_seed, run.seed(self.seed)), run.positions)
+        for sample, seed in zip(self.datapipe, seeds, strict=False):
             try:
-                record = decode(sample)
+                record = decode(sample, seed)
             except Exception as error:
                 run.fail(error, source=source_of(error, sample))
             else:

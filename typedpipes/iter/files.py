@@ -12,9 +12,8 @@ from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
 from typedpipes.core.run.passes import running
 from typedpipes.formats.io.lazy_streams import TextStream
-from typedpipes.formats.io.locations import is_url, path_text
-from typedpipes.formats.io.shard_ranges import expand_ranges
-from typedpipes.formats.io.storage import describe_folder, list_files, matcher, open_file
+from typedpipes.formats.io.locations import expand_ranges, is_url, path_text
+from typedpipes.formats.io.storage import describe_folder, is_glob, list_files, matcher, open_file
 from typedpipes.formats.io.streams import StreamWrapper, consuming, named, read_all
 from typedpipes.hints import Hint, describe
 from typedpipes.hints.display.redaction import redact
@@ -69,7 +68,7 @@ class FileLister(IterDataPipe[str], kind="whole", scope="split"):
         self.datapipe = as_pipe(roots)
         if isinstance(roots, list | tuple):
             for path in map(path_text, roots):
-                if not is_url(path) and not os.path.exists(path):
+                if not (is_url(path) or os.path.exists(path) or is_glob(path)):
                     raise FileNotFoundError(errno.ENOENT, "`root` does not exist", path)
         self.masks = [mask for mask in ([masks] if isinstance(masks, str) else masks) if mask != ""]
         if not all(isinstance(mask, str) for mask in self.masks):

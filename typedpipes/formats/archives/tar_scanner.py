@@ -7,11 +7,13 @@ import re
 import struct
 from collections.abc import Iterator
 from functools import lru_cache
-from io import BytesIO
+from io import BufferedReader, BytesIO
 from typing import IO, NamedTuple, NoReturn
 from zlib import adler32
+lazy from tarfile import ReadError
 
 from typedpipes.formats.io.chunks import take
+from typedpipes.formats.io.locations import is_macos_litter, member_name
 from typedpipes.formats.io.spooling import MAX_SIZE, MEMORY_LIMIT, Spool, spool
 
 BLOCK = 512
@@ -23,6 +25,10 @@ _MAGIC = slice(257, 263)
 _PREFIX = slice(345, 500)
 _ZEROS = bytes(BLOCK)
 _BLANK_CHECKSUM = sum(b" " * 8)  # A header is summed with spaces in place of its checksum.
+
+# A writer ends an archive with two blank blocks, and then fills up its last record.
+_USUAL_RECORD = 20 * BLOCK
+_OTHER_RECORDS = (126 * BLOCK, *(1 << power for power in range(14, 23)))
 
 _FILE = b"0"
 _HARD_LINK, _SYMBOLIC_LINK = b"1", b"2"
@@ -41,6 +47,8 @@ class Link(NamedTuple):
 
     target: str
     symbolic: bool
+    end: int = 0
+    """The offset at which its header ends, which tells it from every other link."""
 
 
 def is_header(block: bytes) -> bool:
@@ -52,42 +60,72 @@ def is_header(block: bytes) -> bool:
 
 
 class TarScanner:
-    """Yields the name and content of each file and link in an uncompressed, buffered stream.
+    """Reads an uncompressed stream that stands at `offset` in an archive.
 
+    It yields where some members start, and the path and content of each. A link comes by itself.
     Archives that were joined with `cat` read as one. Damage raises `tarfile.ReadError`.
     """
 
-    def __init__(self, stream: IO[bytes], archive: str) -> None:
+    def __init__(self, stream: BufferedReader, archive: str, offset: int = 0) -> None:
         self._stream = stream
         self._archive = archive
+        self._base = offset
         self._extensions: list[tuple[bytes, bytes]] = []
         """What earlier headers have said about the next member, as pax records."""
 
-    def __iter__(self) -> Iterator[tuple[str, IO[bytes] | Link]]:
-        read, unpack, extensions = self._stream.read, _HEADER.unpack, self._extensions
-        header = read(BLOCK)
-        while len(header) == BLOCK:
-            name, size_field, checksum, kind, has_prefix = unpack(header)
-            if adler32(header) & 0xFFFF != _adler_for(checksum):
-                if header == _ZEROS:
-                    if header := self._skip_end_marker():
-                        continue
-                    return
-                if not is_header(header):
-                    self._fail("a header is damaged, or this is no tar file", back=BLOCK)
-            name = name.partition(b"\0")[0]
-            size = _number(size_field)
-            if kind == _FILE and 0 < size <= MEMORY_LIMIT and not (has_prefix or extensions):
-                # Nearly every member is of this kind, so it is worth sparing it the calls.
-                content = read(size)
-                if len(content) < size:
-                    break
-                read(-size % BLOCK)
-                yield name.decode("utf-8", "surrogateescape"), BytesIO(content)
-            elif member := self._entry(header, name, size, kind):
-                yield member
-            header = read(BLOCK)
-        self._fail("it is cut short")
+    def __iter__(self) -> Iterator[tuple[int, list[tuple[str, IO[bytes]]] | tuple[str, Link]]]:
+        while True:
+            if not self._extensions:
+                start = self._offset
+                if members := self._buffered_files():
+                    yield start, members
+                    continue
+            header = self._stream.read(BLOCK)
+            if header == _ZEROS and not (header := self._skip_end_marker()):
+                return
+            if len(header) < BLOCK:
+                self._fail("it is cut short")
+            name, size, checksum, kind, _ = _HEADER.unpack(header)
+            if adler32(header) & 0xFFFF != _adler_for(checksum) and not is_header(header):
+                self._fail("a header is damaged, or this is no tar file", back=BLOCK)
+            member = self._entry(header, name.partition(b"\0")[0], _number(size), kind)
+            if member and (path := self._path(member[0])):
+                content = member[1]
+                if isinstance(content, Link):
+                    yield start, (path, content._replace(end=self._offset))
+                else:
+                    yield start, [(path, content)]
+
+    @property
+    def _offset(self) -> int:
+        return self._base + self._stream.tell()
+
+    def _path(self, name: str) -> str | None:
+        name = member_name(name)
+        return None if is_macos_litter(name) else f"{self._archive}/{name}"
+
+    def _buffered_files(self) -> list[tuple[str, IO[bytes]]]:
+        """Read the ordinary files that lie whole in the buffer. Nearly all small members do."""
+        data, unpack, folder = self._stream.peek(), _HEADER.unpack, self._archive + "/"
+        members: list[tuple[str, IO[bytes]]] = []
+        at, end = 0, len(data)
+        while (body := at + BLOCK) <= end:
+            header = data[at:body]
+            raw_name, size_field, checksum, kind, has_prefix = unpack(header)
+            size, span = _size_and_span(size_field)
+            if size <= 0 or at + span > end or adler32(header) & 0xFFFF != _adler_for(checksum):
+                break
+            if kind == _FILE and not has_prefix:
+                name = raw_name.partition(b"\0")[0].decode("utf-8", "surrogateescape")
+                if "/" not in name and name >= "/":  # It has no folder, and starts with no dot.
+                    members.append((folder + name, BytesIO(data[body : body + size])))
+                elif path := self._path(name):
+                    members.append((path, BytesIO(data[body : body + size])))
+            elif kind != b"x" or not _JUST_TIMES.fullmatch(data, body, body + size):
+                break
+            at += span
+        self._stream.read(at)
+        return members
 
     def _entry(
         self, header: bytes, name: bytes, size: int, kind: bytes
@@ -130,6 +168,10 @@ class TarScanner:
             spans = self._pax_sparse_map(records)
             stored = size - (self._stream.tell() - start)
             content = self._sparse(path, stored, spans, _decimal(real_size))
+        elif size <= MEMORY_LIMIT:
+            content = BytesIO(data := self._stream.read(size))
+            if len(data) < size:
+                self._fail("it is cut short")
         else:
             content = spool(self._exactly(size), path)
         self._stream.read(-size % BLOCK)
@@ -139,11 +181,19 @@ class TarScanner:
         """Read the zeros after a first block of them, and return the block that follows, if any."""
         if self._extensions:
             self._fail("a member's header is missing", back=BLOCK)
+        start = self._offset - BLOCK
         block = self._stream.read(BLOCK)
         if any(block):
             self._fail("a header is blank", back=BLOCK + len(block))
-        while block == _ZEROS:
+        while block == _ZEROS and self._offset - start <= 2 * _OTHER_RECORDS[-1]:
             block = self._stream.read(BLOCK)
+        end = self._offset - len(block)
+        filling = end - start - 2 * BLOCK
+        if filling > _USUAL_RECORD and all(
+            filling >= size or end % size for size in _OTHER_RECORDS
+        ):
+            problem = "more zeros follow than end an archive, as in an unfinished download"
+            self._fail(f"{problem}. Fetch it again", back=self._offset - start)
         return block if any(block) else b""
 
     def _pax_records(self, data: bytes) -> Iterator[tuple[bytes, bytes]]:
@@ -225,9 +275,7 @@ class TarScanner:
             self._fail(f"a header claims {size:,} bytes, over the limit of {limit:,}")
 
     def _fail(self, problem: str, back: int = 0) -> NoReturn:
-        from tarfile import ReadError
-
-        offset = self._stream.tell() - back
+        offset = self._offset - back
         raise ReadError(f"Can't read {self._archive} at offset {offset}: {problem}")
 
 
@@ -239,6 +287,13 @@ def _adler_for(checksum: bytes) -> int:
     """
     stated = _number(checksum)
     return 1 + stated - _BLANK_CHECKSUM + sum(checksum) if stated >= _BLANK_CHECKSUM else -1
+
+
+@lru_cache(maxsize=4096)
+def _size_and_span(field: bytes) -> tuple[int, int]:
+    """Return a member's size, and the room that it takes with its header and padding."""
+    size = _number(field)
+    return size, BLOCK + size + -size % BLOCK
 
 
 def _number(field: bytes) -> int:

@@ -18,6 +18,7 @@ from typedpipes.formats.decoding.image_arrays import ImageDecoder, convert
 from typedpipes.formats.decoding.image_files import is_image_extension, open_image
 from typedpipes.formats.io.compression import check_decoded_size
 from typedpipes.formats.io.extras import import_extra
+lazy from typedpipes.formats.json.values import json_decoder
 
 type Handler = Callable[[str, bytes], object]
 
@@ -26,7 +27,7 @@ INTEGER_EXTENSIONS = ("cls", "cls2", "class", "count", "index", "inx", "id")
 PICKLE_EXTENSIONS = ("pkl", "pickle", "pyd")
 AUDIO_EXTENSIONS = ("wav", "flac", "ogg", "oga", "opus", "mp3", "aif", "aiff", "au", "caf")
 
-_TEXT_EXTENSIONS = ("txt", "text", "transcript")
+TEXT_EXTENSIONS = ("txt", "text", "transcript")
 _IMAGE_SPEC = re.compile(r"(torch|pil)?(l|rgb|rgba)?(8)?")
 
 
@@ -47,7 +48,7 @@ def basichandlers(extension: str, data: bytes) -> Any:
     None of them runs code from the file.
     """
     extension = extension.lower()
-    if extension in _TEXT_EXTENSIONS:
+    if extension in TEXT_EXTENSIONS:
         return decode_text(data)
     if extension in INTEGER_EXTENSIONS:
         try:
@@ -86,7 +87,7 @@ def audiohandler(extension: str, data: bytes) -> tuple[torch.Tensor, int] | None
         soundfile = import_extra("soundfile", "soundfile")
     with soundfile.SoundFile(io.BytesIO(data)) as file:
         check_decoded_size(file.frames * file.channels)
-        frames = file.read(dtype="float32", always_2d=True)
+        frames = file.read(file.frames, dtype="float32", always_2d=True)
         return torch.from_numpy(frames.T.copy()), file.samplerate
 
 
@@ -159,8 +160,6 @@ def _pillow_image(mode: str, data: bytes) -> object:
 
 @cache
 def _any_json() -> Callable[[bytes], object]:
-    from typedpipes.formats.json.values import json_decoder  # It imports msgspec.
-
     return json_decoder(Any)
 
 

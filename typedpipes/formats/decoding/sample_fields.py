@@ -12,12 +12,14 @@ import msgspec
 import numpy as np
 import torch
 
+from typedpipes.formats.decoding.crops import crop_in
 from typedpipes.formats.decoding.handlers import (
     AUDIO_EXTENSIONS,
     DEFAULT_HANDLERS,
     INTEGER_EXTENSIONS,
     JSON_EXTENSIONS,
     PICKLE_EXTENSIONS,
+    TEXT_EXTENSIONS,
     audiohandler,
     basichandlers,
     decode_text,
@@ -29,10 +31,15 @@ from typedpipes.formats.json.values import json_decoder, json_reader
 from typedpipes.hints import ArraySpec, Hint, array_spec, overlaps, union_members, union_of, unwrap
 from typedpipes.hints.model.ancestry import class_of
 
-type Decode = Callable[[bytes], object]
+type Decode = Callable[..., object]
+"""A function of a file's bytes. One for a random crop takes a seed as well."""
 
 _SCALARS = (int, float, bool, str, Literal)
 _BINARY_EXTENSIONS = ("npy", "pt", "pth")
+_KNOWN_EXTENSIONS = {
+    *(*AUDIO_EXTENSIONS, *INTEGER_EXTENSIONS, *JSON_EXTENSIONS, *PICKLE_EXTENSIONS),
+    *(*TEXT_EXTENSIONS, *_BINARY_EXTENSIONS, "npz", "img", "image"),
+}
 _AUDIO_START = re.compile(
     rb"(?s)R[IF][F6][FX4].{4}WAVE|fLaC|OggS|ID3|FORM|\.snd|caff|\xff[\xe0-\xff]"
 )
@@ -44,6 +51,17 @@ def without_none(hint: Hint) -> Hint:
     return union_of(members) if members else hint
 
 
+def format_of(member: str) -> str:
+    """Return the last part of a member's name that names a format, or else its last part.
+
+    >>> format_of(".seg.PNG"), format_of(".wav.data"), format_of(".a.b")
+    ('png', 'wav', 'b')
+    """
+    parts = member.lower().split(".")[::-1]
+    known = (part for part in parts if part in _KNOWN_EXTENSIONS or is_image_extension(part))
+    return next(known, parts[0])
+
+
 def field_decoder(hint: Hint, extension: str) -> Decode:
     """Return the function that reads a file with `extension` as a `hint`.
 
@@ -51,6 +69,8 @@ def field_decoder(hint: Hint, extension: str) -> Decode:
     """
     wanted = without_none(hint)
     bare, spec = unwrap(wanted)[0], array_spec(wanted)
+    if (crop := crop_in(hint)) and not (spec and _is_image(extension)):
+        raise TypeError(f"{crop} is for an image that is declared as a Tensor or an ndarray")
     if bare is bytes:
         return bytes
     if extension in JSON_EXTENSIONS:
@@ -79,8 +99,15 @@ def media_decoder(hint: Hint) -> Decode | None:
     is_pair = class_of(bare) is tuple and any(map(array_spec, get_args(bare)[:1]))
     if not (is_pair or _is_pillow(bare) or array_spec(wanted)):
         return None
-    image, audio = field_decoder(hint, "img"), field_decoder(hint, "wav")
+    image = field_decoder(hint, "img")
+    if crop_in(hint):
+        return image
+    audio = field_decoder(hint, "wav")
     return lambda data: audio(data) if is_pair or _AUDIO_START.match(data) else image(data)
+
+
+def _is_image(extension: str) -> bool:
+    return extension in ("img", "image") or is_image_extension(extension)
 
 
 def _is_pillow(hint: Hint) -> bool:
@@ -94,20 +121,34 @@ def _array_decoder(hint: Hint, spec: ArraySpec, extension: str) -> Decode:
     if extension in INTEGER_EXTENSIONS:
         to_array = json_reader(hint).from_plain
         return lambda data: to_array(_integer(data))
-    if extension not in ("img", "image") and not is_image_extension(extension):
+    if not _is_image(extension):
         decode_file = Decoder(basichandlers).decode_file
         return lambda data: _as_kind(decode_file(f".{extension}", data), tensor)
+    return _image_decoder(hint, spec, tensor)
 
+
+def _image_decoder(hint: Hint, spec: ArraySpec, tensor: bool) -> Decode:
     dims = spec.shape.dims if spec.shape else (...,)
-    flat = len(dims) == 2 and ... not in dims
+    rank = None if ... in dims else len(dims)
+    flat, crop = rank == 2, crop_in(hint)
     count = 1 if flat else dims[-3 if tensor else -1] if len(dims) >= 3 else None
-    channels = count if isinstance(count, int) and count in MODES else None
     dtype = spec.dtype if spec.dtype is not None else _dtype_in_family(hint, spec)
+    name = "float32" if dtype is torch.bfloat16 else str(dtype).removeprefix("torch.")
+    # Images of one size are stacked next. Others must first be resized.
+    sized = crop is not None or all(isinstance(dim, int) for dim in dims[-2:])
+    decode = ImageDecoder(
+        tensor,
+        channels=count if isinstance(count, int) and count in MODES else None,
+        dtype=None if dtype is None else np.dtype(name),
+        flat=flat,
+        maybe_mask=flat,
+        frames=rank == 4,
+        channels_last=tensor and not sized,
+        crop=crop,
+    )
     if dtype is torch.bfloat16:  # numpy has no such type.
-        decode = ImageDecoder(True, channels, np.dtype(np.float32), flat)
-        return lambda data: torch.as_tensor(decode(data), dtype=torch.bfloat16)
-    wanted = None if dtype is None else np.dtype(str(dtype).removeprefix("torch."))
-    return ImageDecoder(tensor, channels, wanted, flat, maybe_mask=flat)
+        return lambda data, seed=None: torch.as_tensor(decode(data, seed), dtype=torch.bfloat16)
+    return decode
 
 
 def _dtype_in_family(hint: Hint, spec: ArraySpec) -> np.dtype[Any] | None:

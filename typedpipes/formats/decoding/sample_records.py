@@ -1,25 +1,29 @@
 """Samples to validated records."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from io import BytesIO
-from typing import IO, Any
+from typing import IO, Any, Never
 
-from typedpipes.formats.archives.samples import KEY
+from typedpipes.formats.archives.samples import KEY, Member
+from typedpipes.formats.decoding.crops import RandomResizedCrop, crop_in
 from typedpipes.formats.decoding.handlers import DEFAULT_HANDLERS, Handler
 from typedpipes.formats.decoding.routing import UNHANDLED, Decoder
-from typedpipes.formats.decoding.sample_fields import Decode, field_decoder, without_none
+from typedpipes.formats.decoding.sample_fields import Decode, field_decoder, format_of, without_none
 from typedpipes.formats.io.compression import gunzip
 from typedpipes.formats.io.locations import extension_of
 from typedpipes.formats.io.streams import read_bytes
-from typedpipes.formats.json.conversion import given_fields
 from typedpipes.hints import (
+    Field,
     Hint,
     ValidationError,
     compile_check,
+    extra_items,
+    input_fields,
     issubinstance,
     issubtype,
     mismatch,
-    record_kind,
+    record_builder,
+    union_members,
     unwrap,
 )
 
@@ -38,15 +42,24 @@ def source_of(error: Exception, sample: object) -> str | None:
     return member if key is None else f"{key}.{member.removeprefix('.')}"
 
 
-def sample_decoder(into: Hint, handlers: Iterable[Handler]) -> Callable[[Sample], Any]:
-    """Return a function that decodes a sample to the record type `into`, or else by extension."""
+def draws(into: Hint) -> bool:
+    """Tell whether the record type `into` has a field with a random crop."""
+    fields = (input_fields(into) or {}).values()
+    return any(isinstance(crop_in(field.hint), RandomResizedCrop) for field in fields)
+
+
+def sample_decoder(into: Hint, handlers: Iterable[Handler]) -> Callable[[Sample, int], Any]:
+    """Return a function that decodes a sample to the record type `into`, or else by extension.
+
+    Its second argument is the seed of that sample's random crops.
+    """
     return _by_extension(handlers) if into is None else _RecordDecoder(into, handlers).decode
 
 
-def _by_extension(handlers: Iterable[Handler]) -> Callable[[Sample], dict[str, Any]]:
+def _by_extension(handlers: Iterable[Handler]) -> Callable[[Sample, int], dict[str, Any]]:
     decode_file = Decoder(*handlers, *DEFAULT_HANDLERS).decode_file
 
-    def decode(sample: Sample) -> dict[str, Any]:
+    def decode(sample: Sample, seed: int) -> dict[str, Any]:
         _check_is_sample(sample)
         decoded = dict(sample)
         for member, data in sample.items():
@@ -68,19 +81,26 @@ class _RecordDecoder:
     def __init__(self, into: Hint, handlers: Iterable[Handler]) -> None:
         self._into = into
         self._passes = compile_check(into)
-        bare = unwrap(into)[0]
-        self._make = None if record_kind(into) == "typeddict" else bare
-        fields = given_fields(into)
-        claimed = set(map(_usual_member, fields))
+        self._build = record_builder(into)
+        self._handlers = Decoder(*handlers)
+        fields = input_fields(into) or {}
+        usual = [_usual_member(name, field) for name, field in fields.items()]
         self._fields = {
-            name: _Field(name, field.hint, field.required, Decoder(*handlers), claimed)
-            for name, field in fields.items()
+            name: _Field(name, field, self._handlers, set(usual), usual[:at].count(usual[at]))
+            for at, (name, field) in enumerate(fields.items())
         }
+        self._shared = {member for member in usual if usual.count(member) > 1}
+        self._extra = extra_items(into)
+        self._extra_fields: dict[str, _Field] = {}
 
-    def decode(self, sample: Sample) -> Any:
+    def decode(self, sample: Sample, seed: int) -> Any:
         _check_is_sample(sample)
+        if self._shared:  # A stream can be read only once.
+            streams = [each for each in self._shared if hasattr(sample.get(each), "read")]
+            sample = {**sample, **{each: read_bytes(sample[each]) for each in streams}}
         values: dict[str, object] = {}
-        for name, field in self._fields.items():
+        fields = self._fields if self._extra in (object, Never) else self._with_extras(sample)
+        for name, field in fields.items():
             member = field.member_of(sample)
             if member is None:
                 if field.required and not field.optional:
@@ -89,7 +109,7 @@ class _RecordDecoder:
                     values[name] = None
                 continue
             try:
-                values[name] = field.decode(member, sample[member])
+                values[name] = field.decode(member, sample[member], seed)
             except ValidationError as error:
                 inside = ValidationError.at(
                     self._into, (name, *error.path), error.expected, error.found or str(error)
@@ -98,10 +118,22 @@ class _RecordDecoder:
             except Exception as error:
                 _blaming(member, error)
                 raise
-        record = values if self._make is None else self._make(**values)
+        record = self._build(values)
         if self._passes(record):
             return record
         raise self._mismatch(record, sample)
+
+    def _with_extras(self, sample: Sample) -> dict[str, _Field]:
+        """Add a field for each undeclared member, for a record that keeps those."""
+        fields = dict(self._fields)
+        taken = {field.member_of(sample) for field in fields.values()}
+        for member in sample:
+            if member not in taken and not member.startswith("__"):
+                if member not in self._extra_fields:
+                    extra = Field(self._extra, required=True, alias=member)
+                    self._extra_fields[member] = _Field(_plain(member), extra, self._handlers)
+                fields.setdefault(_plain(member), self._extra_fields[member])
+        return fields
 
     def _mismatch(self, record: object, sample: Sample) -> Exception:
         error = mismatch(record, self._into)
@@ -122,15 +154,25 @@ class _RecordDecoder:
 
 class _Field:
     def __init__(
-        self, name: str, hint: Hint, required: bool, handlers: Decoder, claimed: set[str]
+        self,
+        name: str,
+        field: Field,
+        handlers: Decoder,
+        claimed: Set[str] = frozenset(),
+        view: int = 0,
     ) -> None:
-        self.name, self.hint, self.required = name, hint, required
+        """`view` counts the earlier fields that read the same member."""
+        self.name, self.required = name, field.required
+        self.hint = hint = field.hint
         self.optional = unwrap(hint)[0] not in (Any, object) and issubinstance(None, hint)
-        self._usual_member = _usual_member(name)
+        self._usual_member = _usual_member(name, field)
         # A field that may be absent does not stand in for another, as `key` would for `__key__`.
-        self._others = set() if required else claimed
+        self._others = frozenset() if field.required else claimed
+        self._claimed = claimed
+        self._crop, self._view = crop_in(hint), view
         self._handlers = handlers
         self._decoders: dict[str, Decode] = {}
+        self._last_search: tuple[tuple[str, ...], str | None] = (), None
         wanted = without_none(hint)
         self._wants_stream = unwrap(wanted)[0] is not Any and issubtype(wanted, IO[bytes])
 
@@ -138,17 +180,32 @@ class _Field:
         """Return the member that this field is named for."""
         if self._usual_member in sample:
             return self._usual_member
-        own = _plain(self.name)
-        for spelling in (own, f"{own}_gz", f"__{own}__"):
-            members = [member for member in sample if _plain(member) == spelling]
-            members = [member for member in members if member not in self._others]
-            if len(members) > 1:
-                raise ValueError(f"Both {' and '.join(members)} fit the field {self.name}")
-            if members:
-                return members[0]
-        return None
+        members = tuple(sample)
+        if members != self._last_search[0]:
+            self._last_search = members, self._search(members)
+        return self._last_search[1]
 
-    def decode(self, member: str, data: Any) -> object:
+    def _search(self, members: Iterable[str]) -> str | None:
+        own = _plain(self._usual_member)
+        free = [member for member in members if member not in self._others]
+        matches = [
+            [member for member in free if _plain(member) == spelling]
+            for spelling in (own, f"{own}_gz", f"__{own}__")
+        ]
+        # A field `ids` takes `.ids.npy`, unless another field is named for that member.
+        taken = set(map(_plain, self._claimed))
+        matches.append(
+            [m for m in free if _stem(m) == self._usual_member and _plain(m) not in taken]
+        )
+        found = next(filter(None, matches), [])
+        if len(found) > 1:
+            raise ValueError(
+                f"Both {' and '.join(found)} fit the field {self.name}. "
+                f'Annotate it with the one that you mean, as in Member("{found[0]}")'
+            )
+        return next(iter(found), None)
+
+    def decode(self, member: str, data: Any, seed: int) -> object:
         """Decode a member's bytes or stream. Any other value is taken as decoded already."""
         if hasattr(data, "read"):
             if self._wants_stream:
@@ -160,22 +217,32 @@ class _Field:
             return BytesIO(data)
         if member not in self._decoders:
             self._decoders[member] = self._decoder_for(f".{member.removeprefix('.')}")
+        if self._crop:
+            return self._decoders[member](data, seed + self._view)
         return self._decoders[member](data)
 
     def _decoder_for(self, name: str) -> Decode:
         untouched = unwrap(without_none(self.hint))[0] is bytes
-        if extension_of(name) == "gz" and not (untouched and _plain(name) == _plain(self.name)):
+        if extension_of(name) == "gz" and not (
+            untouched and _plain(name) == _plain(self._usual_member)
+        ):
             inner = self._decoder_for(name[:-3])
-            return lambda data: inner(gunzip(data))
-        default = field_decoder(self.hint, extension_of(name))
-        if untouched or not self._handlers.handlers:
+            return lambda data, *seed: inner(gunzip(data), *seed)
+        default = field_decoder(self.hint, format_of(name))
+        if untouched or self._crop or not self._handlers.handlers:
             return default
         offer = self._handlers.offer
         return lambda data: default(data) if (value := offer(name, data)) is UNHANDLED else value
 
 
-def _usual_member(name: str) -> str:
+def _usual_member(name: str, field: Field) -> str:
+    metadata = (item for each in union_members(field.hint) for item in unwrap(each)[1])
+    name = next((item.name for item in metadata if isinstance(item, Member)), field.alias or name)
     return name if name.startswith((".", "__")) else f".{name}"
+
+
+def _stem(member: str) -> str:
+    return f".{member.removeprefix('.').removesuffix('.gz').rpartition('.')[0]}"
 
 
 def _plain(name: str) -> str:

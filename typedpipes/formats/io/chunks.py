@@ -4,12 +4,26 @@ import io
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from functools import partial
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
+type Codec = Literal["gzip", "bz2", "lzma", "zstd"]
+
 CHUNK_SIZE = 1 << 16
+
+_SIGNATURES: dict[Codec, tuple[bytes, ...]] = {
+    "gzip": (b"\x1f\x8b",),
+    "bz2": (b"BZh",),
+    "lzma": (b"\xfd7zXZ\0", b"\x5d\0\0"),
+    "zstd": (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"),  # pzstd starts with a skippable frame.
+}
+
+
+def codec_of(head: bytes) -> Codec | None:
+    """Return the codec of a file that starts with `head`, or None if it is not compressed."""
+    return next((codec for codec, marks in _SIGNATURES.items() if head.startswith(marks)), None)
 
 
 def read_some(stream: IO[bytes], size: int) -> bytes:
@@ -39,7 +53,7 @@ def skip(stream: IO[bytes], count: int) -> None:
         deque(take(stream, count), maxlen=0)
 
 
-def stream_of(chunks: Iterable[bytes]) -> IO[bytes]:
+def stream_of(chunks: Iterable[bytes]) -> io.BufferedReader:
     """Return a stream that reads through `chunks` once, and closes them if they are a generator.
 
     >>> stream_of([b"a", b"", b"bc"]).read(2)

@@ -5,25 +5,19 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain
-from typing import IO, Literal, Protocol
+from typing import IO, Protocol
+lazy import bz2
+lazy import lzma
 lazy from compression import zstd
+lazy from gzip import BadGzipFile
 
-from typedpipes.formats.io.chunks import CHUNK_SIZE, chunks_of, stream_of, take
+from typedpipes.formats.io.chunks import CHUNK_SIZE, Codec, chunks_of, codec_of, stream_of, take
 from typedpipes.formats.io.lazy_streams import LazyStream
 from typedpipes.formats.io.spooling import spool
 from typedpipes.formats.io.streams import binary, consuming, duplicate, is_seekable
 
-type Codec = Literal["gzip", "bz2", "lzma", "zstd"]
-
 MAX_DECODED_SIZE = 1 << 30
 """The most bytes that a compressed value may expand to in memory: 1 GiB."""
-
-_SIGNATURES: dict[Codec, tuple[bytes, ...]] = {
-    "gzip": (b"\x1f\x8b",),
-    "bz2": (b"BZh",),
-    "lzma": (b"\xfd7zXZ\0", b"\x5d\0\0"),
-    "zstd": (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18"),  # pzstd starts with a skippable frame.
-}
 
 
 class _Decompressor(Protocol):
@@ -36,24 +30,17 @@ class _Decompressor(Protocol):
     def decompress(self, data: bytes, max_length: int) -> bytes: ...
 
 
-def codec_of(head: bytes) -> Codec | None:
-    """Return the codec of a file that starts with `head`, or None if it is not compressed."""
-    return next((codec for codec, marks in _SIGNATURES.items() if head.startswith(marks)), None)
-
-
 def decompress(chunks: Iterator[bytes], codec: Codec) -> Iterator[bytes]:
     """Yield the decompressed content of `chunks`, in pieces of bounded size."""
     if codec == "gzip":
         return _decompress_frames(chunks, partial(_ZlibDecompressor, "gzip", 16 + zlib.MAX_WBITS))
     if codec == "bz2":
-        import bz2
-
         return _decompress_frames(chunks, bz2.BZ2Decompressor)
     if codec == "lzma":
-        import lzma
-
         return _decompress_frames(chunks, lzma.LZMADecompressor)
-    return _decompress_frames(chunks, zstd.ZstdDecompressor)
+    window = zstd.DecompressionParameter.window_log_max  # The default refuses `zstd --long=31`.
+    options: dict[int, int] = {window: window.bounds()[1]}
+    return _decompress_frames(chunks, partial(zstd.ZstdDecompressor, options=options))
 
 
 def inflate(chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -125,8 +112,6 @@ class _ZlibDecompressor:
         try:
             piece = self._zlib.decompress(self._zlib.unconsumed_tail + data, max_length)
         except zlib.error as error:
-            from gzip import BadGzipFile
-
             cause = "CRC check failed" if "data check" in str(error) else str(error)
             raise BadGzipFile(f"The {self._name} data is damaged: {cause}") from None
         self.eof, self.unused_data = self._zlib.eof, self._zlib.unused_data

@@ -2,6 +2,7 @@
 
 import errno
 import re
+from typing import Self
 
 _ERRNOS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.ENOSPC, errno.EDQUOT)
 # torch, OpenCV and `threading` report these as text in a general error.
@@ -11,15 +12,28 @@ _WORDING = re.compile(
 )
 
 
+class ChangedFileError(ValueError):
+    """A file is not the one that a checkpoint was taken in."""
+
+    @classmethod
+    def of(cls, path: str) -> Self:
+        """Return the error for the file at `path`, which must hold no credentials."""
+        return cls(
+            f"{path} has changed since the checkpoint was taken, so resuming inside it would lose "
+            "or repeat data. Restore the file, or start the epoch again without the checkpoint"
+        )
+
+
 def is_machine_fault(error: BaseException) -> bool:
     """Tell whether `error` comes from a lack of descriptors, memory, disk, threads or a package.
 
     >>> is_machine_fault(OSError(errno.EMFILE, "")), is_machine_fault(OSError("Not a PNG"))
     (True, False)
 
-    The record that meets such an error is as good as any other, so nothing may skip it.
+    The record that meets such an error is as good as any other, so nothing may skip it. That
+    goes for a `ChangedFileError` too.
     """
-    if isinstance(error, ImportError):
+    if isinstance(error, ImportError | ChangedFileError):
         return True
     seen: set[int] = set()
     link: BaseException | None = error

@@ -6,7 +6,7 @@ import io
 from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, SupportsIndex, cast
 
-from typedpipes.formats.io.chunks import CHUNK_SIZE, chunks_of, read_some, skip, take
+from typedpipes.formats.io.chunks import CHUNK_SIZE, chunks_of, codec_of, read_some, skip, take
 from typedpipes.formats.io.ranges import RangeReader
 
 if TYPE_CHECKING:
@@ -78,6 +78,9 @@ class TextStream(io.TextIOWrapper):
     def _explain(self, error: UnicodeDecodeError) -> None:
         place = self.name
         if isinstance(self.buffer, LazyStream) and self.seekable():
+            if codec := codec_of(self.buffer.copy(0).read(8)):
+                error.reason += f'. {place} is {codec} data: use .open_files("b").decompress()'
+                return
             good_bytes = self.buffer.tell() - len(error.object) + error.start
             text = codecs.iterdecode(take(self.buffer.copy(0), good_bytes), self.encoding, "ignore")
             place += ", line " + str(1 + sum(piece.count("\n") for piece in text))

@@ -1,5 +1,6 @@
 """Paths and URLs as text: what is safe to show, and what a name says about a file."""
 
+import math
 import os
 import posixpath
 import re
@@ -11,6 +12,10 @@ from typedpipes.hints.display.redaction import USERINFO, redact, redact_queries
 MAX_LINK_DEPTH = 40
 """The most links that are followed in a row, as in Linux."""
 
+MAX_SHARDS = 10_000_000
+"""The most names that one pattern may stand for."""
+
+_RANGE = re.compile(r"\{([0-9]{1,30})\.\.([0-9]{1,30})\}")
 _LAST_QUERY = re.compile(r"\.\w+(\?[^/.][^/]*)$")  # Any other `?` may be part of a member's name.
 
 
@@ -64,6 +69,38 @@ def is_macos_litter(path: str) -> bool:
         return False
     *folders, name = path.split("/")
     return name.startswith("._") or name == ".DS_Store" or "__MACOSX" in (*folders, name)
+
+
+def expand_ranges(pattern: str) -> Iterator[str]:
+    """Yield the names that `pattern` stands for. Its last range varies fastest.
+
+    >>> list(expand_ranges("{9..10}-{00..01}"))
+    ['9-00', '9-01', '10-00', '10-01']
+    """
+    bounds = _RANGE.findall(pattern)
+    for low, high in bounds:
+        if int(low) > int(high):
+            raise ValueError(f"The range in {redact(pattern)} runs backwards: swap its ends")
+        if len(low) != len(high) and any(end != str(int(end)) for end in (low, high)):
+            raise ValueError(f"Pad both ends of the range in {redact(pattern)} to the same width")
+    count = math.prod(int(high) - int(low) + 1 for low, high in bounds)
+    if count > MAX_SHARDS:
+        raise ValueError(
+            f"{redact(pattern)} stands for more than the limit of {MAX_SHARDS:,} names"
+        )
+    return _expand(pattern)
+
+
+def _expand(pattern: str) -> Iterator[str]:
+    match = _RANGE.search(pattern)
+    if match is None:
+        yield pattern
+        return
+    low, high = match.groups()
+    for number in range(int(low), int(high) + 1):
+        start = pattern[: match.start()] + str(number).zfill(len(low))
+        for rest in _expand(pattern[match.end() :]):
+            yield start + rest
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import copy
 import io
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing
 from functools import lru_cache
@@ -39,6 +40,8 @@ class StreamWrapper(_Proxy):  # type: ignore[misc]
             self.name = name
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("file_obj", "__deepcopy__", "__setstate__"):  # An array's would not fit us.
+            raise AttributeError(name)
         found = getattr(self.file_obj, name)
         if not callable(found):
             return found
@@ -47,7 +50,7 @@ class StreamWrapper(_Proxy):  # type: ignore[misc]
 
     def close(self) -> None:
         """Close the file, and let go of its parent."""
-        if hasattr(self.file_obj, "close"):
+        if hasattr(vars(self).get("file_obj"), "close"):
             self.file_obj.close()
         self.parent_stream = None
 
@@ -70,7 +73,9 @@ class StreamWrapper(_Proxy):  # type: ignore[misc]
         return next(self.file_obj)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return StreamWrapper, (duplicate(self.file_obj), None, vars(self).get("name"))
+        inner = duplicate(self.file_obj) if hasattr(self.file_obj, "read") else self.file_obj
+        state = vars(self) | {"file_obj": inner, "parent_stream": None}
+        return object.__new__, (type(self),), state
 
     def __repr__(self) -> str:
         return f"StreamWrapper({self.file_obj!r})"
@@ -196,6 +201,22 @@ def read_all[AnyStr: (bytes, str)](stream: IO[AnyStr]) -> AnyStr:
 def read_bytes(stream: IO[bytes]) -> bytes:
     """As `read_all`, for a stream that must be binary."""
     return read_all(stream if type(stream) is io.BytesIO else binary(stream))
+
+
+def stored_size(stream: IO[Any]) -> int | None:
+    """Return the size of the whole file behind `stream`, if that takes no reading to find.
+
+    A server tells it with its first reply, so ask after the first read.
+    """
+    if isinstance(stream, io.TextIOWrapper):
+        stream = stream.buffer
+    if isinstance(stream, LazyStream):
+        return stream.known_size()
+    if isinstance(stream, io.BytesIO):
+        return len(stream.getvalue())
+    if isinstance(getattr(stream, "raw", stream), io.FileIO) and stream.seekable():
+        return os.fstat(stream.fileno()).st_size
+    return None
 
 
 def is_seekable(stream: IO[Any]) -> bool:
