@@ -189,6 +189,7 @@ class IterMethods:
         self: IterDataPipe[Mapping[str, Any]],
         *handlers: Handler,
         into: None = None,
+        seed: int | None = None,
         on_error: OnError = 'raise',
     ) -> IterDataPipe[dict[str, Any]]:
         """Decode each sample of `webdataset()` to a validated record, or else each field by extension.
@@ -210,6 +211,7 @@ class IterMethods:
         self: IterDataPipe[Mapping[str, Any]],
         *handlers: Handler,
         into: type[T],
+        seed: int | None = None,
         on_error: OnError = 'raise',
     ) -> IterDataPipe[T]: ...
 
@@ -957,8 +959,8 @@ class IterMethods:
         >>> list(IterableWrapper(range(3)).prefetch(2))
         [0, 1, 2]
 
-        While a loader gives code in this pipeline its own global random generators, it reads in step
-        instead, since a thread would share them.
+        Under a loader, it reads in step if the code above it draws from the global random generators,
+        since a thread's draws could not be repeated.
         """
 
     def random_map(
@@ -1183,7 +1185,8 @@ class IterMethods:
         >>> len(IterableWrapper(range(10)).filter(lambda n: n < 3).set_length(3))
         3
 
-        How that divides among shards is not known, so a loader that splits above it has no length.
+        A loader that splits above it joins the last, short batches of its splits, so that its own
+        length is exact.
         """
 
     def shard_expand(self: IterDataPipe[Location]) -> IterDataPipe[str]:
@@ -1225,7 +1228,7 @@ class IterMethods:
         [0, 1, 2, 3, 4]
 
         Each pass has a new order, which `torch.manual_seed` or a loader's seed makes repeatable. With
-        `seed`, the order depends on that and on the epoch of a `DataLoader2` or a persistent worker.
+        `seed`, the order depends on that and on the epoch, which a loader counts or `set_epoch` gives.
         `unbatch_level` opens batches first.
         """
     @overload
@@ -1395,6 +1398,7 @@ class IterMethods:
         self: IterDataPipe[tuple[str, object]],
         *,
         key_rule: KeyRule = 'first_dot',
+        on_error: OnError = 'raise',
     ) -> IterDataPipe[dict[str, Any]]:
         """Join neighbouring `(path, data)` pairs that differ only in extension into a dict each.
 
@@ -1631,7 +1635,7 @@ class MapMethods:
         (['a', 'b', 'c'], True)
 
         With no `seed`, each iteration and each epoch of a `DataLoader2` or of new workers has its own
-        order. Other indexing has one order, which is drawn now and is the same on all ranks.
+        order. Other indexing has one order for each `set_epoch`, which is the same on all ranks.
         """
 
     def to_iter_datapipe(
