@@ -2,6 +2,7 @@
 
 from typedpipes import iter as iter
 from typedpipes import map as map
+from typedpipes import writing as writing
 from typedpipes.core.model.chunk import DataChunk
 from typedpipes.core.model.levels import runtime_validation_disabled, runtime_validation_enabled
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe

@@ -82,6 +82,7 @@ OPS = {
     "fork": lambda _: IterDataPipe.zip(*N.fork(2)).unzip(2)[1],
     "demux": lambda _: IterDataPipe.concat(*N.demux(2, lambda n: n % 2)),
     "random_split": lambda _: N.random_split({"a": 2, "b": 1}, 0, target="a"),
+    "split_by_key": lambda _: N.split_by_key(int, {"a": 2, "b": 1})[0],
     "groupby": lambda _: N.groupby(lambda n: n % 3, keep_key=True),
     "set_length": lambda _: N.filter(bool).set_length(11).prefetch().in_memory_cache(),
     "to_map": lambda _: N.enumerate().to_map_datapipe().validate(int),

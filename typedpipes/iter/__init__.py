@@ -1,5 +1,9 @@
 """The ops on streams. Each is a class, and most are also a method of every `IterDataPipe`."""
 
+MYPY = False  # mypy takes this name to be true, and keeps the first import of a name.
+if MYPY:
+    from typedpipes.iter._for_mypy import *
+
 from typedpipes.core.pipes.base import IterDataPipe as IterDataPipe
 from typedpipes.core.pipes.validators import Validator as Validator
 from typedpipes.core.pipes.wrapper import IterableWrapper as IterableWrapper
@@ -11,6 +15,7 @@ from typedpipes.iter.caching import *
 from typedpipes.iter.collating import *
 from typedpipes.iter.combining import *
 from typedpipes.iter.concurrency import *
+from typedpipes.iter.declaring import *
 from typedpipes.iter.decoding import *
 from typedpipes.iter.earlier_names import *
 from typedpipes.iter.files import *

@@ -6,7 +6,7 @@
 # fmt: off
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from numpy import random
+from numpy import ndarray, random
 from os import PathLike
 from torch import Tensor
 from typedpipes.core.model.arguments import OnError
@@ -22,8 +22,10 @@ from typedpipes.iter.files import BinaryMode, Location, TextMode
 from typedpipes.iter.key_splitting import Key
 from typedpipes.iter.lines import LineOptions, TextOptions
 from typedpipes.iter.mapping import Module
+from typedpipes.iter.packing import Filling, Record
 from typedpipes.iter.selecting import Verdict
 from typedpipes.iter.tables import CsvDictOptions, CsvOptions
+from typedpipes.writing import WriteOptions
 from typing import Any, Concatenate, IO, Literal, Never, TypeForm, TypeGuard, TypeIs, TypeVar, TypeVarTuple, Unpack, overload
 
 A = TypeVar("A")
@@ -39,7 +41,8 @@ K_2 = TypeVar("K_2", bound=Hashable)
 Line = TypeVar("Line")
 Other = TypeVar("Other")
 Out = TypeVar("Out")
-R = TypeVar("R")
+R = TypeVar("R", bound=ndarray[Any, Any] | Record)
+R_2 = TypeVar("R_2")
 T = TypeVar("T")
 T_2 = TypeVar("T_2")
 Ts = TypeVarTuple("Ts")
@@ -739,20 +742,82 @@ class IterMethods:
         **kwargs: Any,
     ) -> IterDataPipe[tuple[str, IO[bytes]]]: ...
 
+    @overload
+    def pack(
+        self: IterDataPipe[Never],
+        length: int,
+        drop_last: bool = False,
+        **filling: Unpack[Filling],
+    ) -> IterDataPipe[Any]:
+        """Join documents of tokens end to end, and cut them into blocks of `length`.
+
+        >>> list(IterableWrapper([[1, 2, 3], [4, 5]]).pack(2))
+        [[1, 2], [3, 4], [5]]
+        >>> documents = IterableWrapper([{"input_ids": [7, 8]}, {"input_ids": [9]}])
+        >>> list(documents.pack(5, eos=0, positions="position_ids"))
+        [{'input_ids': [7, 8, 0, 9, 0], 'position_ids': [0, 1, 2, 0, 1]}]
+
+        Arrays give arrays, tensors give tensors, and records of equally long sequences give records.
+        Any other iterable gives lists. Under workers, each split packs its own documents, and so has
+        its own last block.
+
+        Args:
+            length: The number of tokens in a block.
+            drop_last: Drop the last block if it is not full.
+            eos: A token to put after each document. For records it goes to the only field or to
+                `input_ids`, and a tokenizer's other fields get their usual values. A dict gives a
+                value by field.
+            positions: The name of a field to add to each record, which counts from 0 at the start of
+                each document and of each block. The blocks are then dicts, unless `into` is given.
+            cut: If false, a document that does not fit starts the next block, and every block is
+                padded to `length`. A document that is longer than a block is then an error.
+            pad: The token that pads, or a dict by field. Other fields get 0, and `labels` gets -100.
+            into: The record type of the blocks, which are validated. Fields that it does not declare
+                are left out.
+        """
+    @overload
+    def pack(
+        self: IterDataPipe[Tensor],
+        length: int,
+        drop_last: bool = False,
+        **filling: Unpack[Filling],
+    ) -> IterDataPipe[Tensor]: ...
+    @overload
+    def pack(
+        self: IterDataPipe[R],
+        length: int,
+        drop_last: bool = False,
+        **filling: Unpack[Filling],
+    ) -> IterDataPipe[R]: ...
+    @overload
     def pack(
         self: IterDataPipe[Iterable[T]],
         length: int,
         drop_last: bool = False,
-    ) -> IterDataPipe[list[T]]:
-        """Join token sequences end to end, and cut them into blocks of `length`.
-
-        >>> list(IterableWrapper([[1, 2, 3], [4, 5]]).pack(2))
-        [[1, 2], [3, 4], [5]]
-
-        The last block may be short, unless `drop_last` drops it. The blocks are the same for any
-        number of workers, which therefore each read everything above; put a `sharding_filter` above
-        to have each worker pack its own share.
-        """
+        *,
+        eos: T | None = None,
+        cut: bool = True,
+        pad: T = ...,
+    ) -> IterDataPipe[list[T]]: ...
+    @overload
+    def pack(
+        self: IterDataPipe[Record],
+        length: int,
+        drop_last: bool = False,
+        *,
+        positions: str,
+        **filling: Unpack[Filling],
+    ) -> IterDataPipe[dict[str, Any]]: ...
+    @overload
+    def pack(
+        self: IterDataPipe[Record],
+        length: int,
+        drop_last: bool = False,
+        *,
+        positions: str | None = None,
+        into: type[Out],
+        **filling: Unpack[Filling],
+    ) -> IterDataPipe[Out]: ...
 
     @overload
     def parse_csv(
@@ -1411,6 +1476,95 @@ class IterMethods:
         file with no dot, such as `LICENSE`, is in no sample.
         """
 
+    def write_jsonl(
+        self: IterDataPipe[object],
+        pattern: str | PathLike[str],
+        *,
+        max_count: int | None = None,
+        max_size: int | None = None,
+        overwrite: bool = False,
+        num_workers: int = 0,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> list[str]:
+        """Validate each element, write it as a line of JSON, and return the paths.
+
+        >>> paths = IterableWrapper([{"text": "a"}, {"text": "b"}]).write_jsonl("docs.jsonl")
+        >>> list(IterableWrapper(paths).open_files().parse_jsonl())
+        [{'text': 'a'}, {'text': 'b'}]
+
+        Records become objects, arrays become lists, dates become ISO 8601 and bytes become base64.
+        Floats that are not finite are written as Python writes them, as `NaN` and `Infinity`.
+
+        Args:
+            pattern: As for `write_tar`.
+            max_count: The most elements in a file.
+            max_size: About the most bytes in a file, before compression.
+            overwrite: Replace all the files that fit the pattern.
+            num_workers: How many processes run the pipe and encode its elements.
+            storage_options: The arguments of fsspec's file system.
+        """
+
+    def write_parquet(
+        self: IterDataPipe[object],
+        pattern: str | PathLike[str],
+        *,
+        max_count: int | None = None,
+        max_size: int | None = None,
+        overwrite: bool = False,
+        num_workers: int = 0,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> list[str]:
+        """Validate each record, write it as a row of a Parquet file, and return the paths.
+
+        >>> paths = IterableWrapper([{"ids": [4, 9]}, {"ids": [2]}]).write_parquet("ids.parquet")
+        >>> list(IterableWrapper(paths).open_files("b").parse_parquet())
+        [{'ids': [4, 9]}, {'ids': [2]}]
+
+        The element type gives the schema. A field with no declared type takes that of its first rows.
+        This needs the `pyarrow` package.
+
+        Args:
+            pattern: As for `write_tar`. Parquet is compressed inside, so the name can't ask for that.
+            max_count: The most elements in a file.
+            max_size: About the most bytes in a file, before compression.
+            overwrite: Replace all the files that fit the pattern.
+            num_workers: How many processes run the pipe and encode its elements.
+            storage_options: The arguments of fsspec's file system.
+        """
+
+    def write_tar(
+        self: IterDataPipe[object],
+        pattern: str | PathLike[str],
+        *,
+        max_count: int | None = None,
+        max_size: int | None = None,
+        overwrite: bool = False,
+        num_workers: int = 0,
+        storage_options: Mapping[str, Any] | None = None,
+    ) -> list[str]:
+        """Validate each record, write it as a sample of a WebDataset shard, and return the paths.
+
+        >>> samples = IterableWrapper([{"txt": "cat", "cls": 0}, {"txt": "dog", "cls": 1}])
+        >>> samples.write_tar("pets-%02d.tar", max_count=1)
+        ['pets-00.tar', 'pets-01.tar']
+
+        Each field is a member, which `decode(into=)` reads back. The samples are numbered, unless they
+        have a `__key__`. A shard appears only when it is whole, and an empty pipe writes none.
+
+        Args:
+            pattern: A path or an fsspec URL, with `%d` or `%05d` for the shard's number. Without a
+                number it names one file. A name that ends in `.gz`, `.bz2`, `.xz` or `.zst` is
+                compressed.
+            max_count: The most elements in a shard.
+            max_size: The most bytes of elements in a shard, before compression. A larger element gets
+                a shard of its own. With neither limit, a numbered shard takes 1 GiB.
+            overwrite: Replace all the files that fit the pattern, once the new ones are complete.
+                Otherwise any such file is an error.
+            num_workers: How many processes run the pipe and encode its elements. Their number affects
+                the elements' order.
+            storage_options: The arguments of fsspec's file system, such as credentials.
+        """
+
     @overload
     def zip(
         self: IterDataPipe[A],
@@ -1492,13 +1646,13 @@ class IterMethods:
     @overload
     def zip_with_iter(
         self: IterDataPipe[T],
-        ref_datapipe: IterDataPipe[R],
+        ref_datapipe: IterDataPipe[R_2],
         key_fn: Callable[[T], Hashable],
-        ref_key_fn: Callable[[R], Hashable] | None = None,
+        ref_key_fn: Callable[[R_2], Hashable] | None = None,
         keep_key: Literal[False] = False,
         buffer_size: int | None = 10000,
         merge_fn: None = None,
-    ) -> IterDataPipe[tuple[T, R]]:
+    ) -> IterDataPipe[tuple[T, R_2]]:
         """Pair each element with the element of `ref_datapipe` that has the same key.
 
         >>> names, sizes = IterableWrapper(["b", "a"]), IterableWrapper(["a=1", "b=2"])
@@ -1511,44 +1665,44 @@ class IterMethods:
     @overload
     def zip_with_iter(
         self: IterDataPipe[T],
-        ref_datapipe: IterDataPipe[R],
+        ref_datapipe: IterDataPipe[R_2],
         key_fn: Callable[[T], Hashable],
-        ref_key_fn: Callable[[R], Hashable] | None = None,
+        ref_key_fn: Callable[[R_2], Hashable] | None = None,
         keep_key: Literal[False] = False,
         buffer_size: int | None = 10000,
         *,
-        merge_fn: Callable[[T, R], U],
+        merge_fn: Callable[[T, R_2], U],
     ) -> IterDataPipe[U]: ...
     @overload
     def zip_with_iter(
         self: IterDataPipe[T],
-        ref_datapipe: IterDataPipe[R],
+        ref_datapipe: IterDataPipe[R_2],
         key_fn: Callable[[T], K_2],
-        ref_key_fn: Callable[[R], Hashable] | None = None,
+        ref_key_fn: Callable[[R_2], Hashable] | None = None,
         *,
         keep_key: Literal[True],
         buffer_size: int | None = 10000,
         merge_fn: None = None,
-    ) -> IterDataPipe[tuple[K_2, tuple[T, R]]]: ...
+    ) -> IterDataPipe[tuple[K_2, tuple[T, R_2]]]: ...
     @overload
     def zip_with_iter(
         self: IterDataPipe[T],
-        ref_datapipe: IterDataPipe[R],
+        ref_datapipe: IterDataPipe[R_2],
         key_fn: Callable[[T], Hashable],
-        ref_key_fn: Callable[[R], Hashable] | None = None,
+        ref_key_fn: Callable[[R_2], Hashable] | None = None,
         keep_key: bool = False,
         buffer_size: int | None = 10000,
-        merge_fn: Callable[[T, R], U] = ...,
+        merge_fn: Callable[[T, R_2], U] = ...,
     ) -> IterDataPipe[Any]: ...
 
     @overload
     def zip_with_map(
         self: IterDataPipe[T],
-        map_datapipe: MapDataPipe[R],
+        map_datapipe: MapDataPipe[R_2],
         key_fn: Callable[[T], object],
         merge_fn: None = None,
         keep_key: Literal[False] = False,
-    ) -> IterDataPipe[tuple[T, R]]:
+    ) -> IterDataPipe[tuple[T, R_2]]:
         """Pair each element with what a map-style pipe holds under the element's key.
 
         >>> labels = SequenceWrapper({"a": 1, "b": 2})
@@ -1558,23 +1712,23 @@ class IterMethods:
     @overload
     def zip_with_map(
         self: IterDataPipe[T],
-        map_datapipe: MapDataPipe[R],
+        map_datapipe: MapDataPipe[R_2],
         key_fn: Callable[[T], object],
-        merge_fn: Callable[[T, R], U],
+        merge_fn: Callable[[T, R_2], U],
         keep_key: Literal[False] = False,
     ) -> IterDataPipe[U]: ...
     @overload
     def zip_with_map(
         self: IterDataPipe[T],
-        map_datapipe: MapDataPipe[R],
+        map_datapipe: MapDataPipe[R_2],
         key_fn: Callable[[T], object],
-        merge_fn: Callable[[T, R], object] | None,
+        merge_fn: Callable[[T, R_2], object] | None,
         keep_key: bool,
     ) -> IterDataPipe[Any]: ...
     @overload
     def zip_with_map(
         self: IterDataPipe[T],
-        map_datapipe: MapDataPipe[R],
+        map_datapipe: MapDataPipe[R_2],
         key_fn: Callable[[T], object],
         *,
         keep_key: bool,
@@ -1655,6 +1809,42 @@ class MapMethods:
 
         >>> SequenceWrapper([1, "two"]).validate(int)[0]
         1
+        """
+
+    def write_jsonl(
+        self: MapDataPipe[object],
+        pattern: str | PathLike[str],
+        **options: Unpack[WriteOptions],
+    ) -> list[str]:
+        """Write the elements in the order of their indices, as `IterDataPipe.write_jsonl` does.
+
+        Args:
+            pattern: A path or an fsspec URL, with `%05d` for each file's number.
+            options: The keywords of that method.
+        """
+
+    def write_parquet(
+        self: MapDataPipe[object],
+        pattern: str | PathLike[str],
+        **options: Unpack[WriteOptions],
+    ) -> list[str]:
+        """Write the elements in the order of their indices, as `IterDataPipe.write_parquet` does.
+
+        Args:
+            pattern: A path or an fsspec URL, with `%05d` for each file's number.
+            options: The keywords of that method.
+        """
+
+    def write_tar(
+        self: MapDataPipe[object],
+        pattern: str | PathLike[str],
+        **options: Unpack[WriteOptions],
+    ) -> list[str]:
+        """Write the elements in the order of their indices, as `IterDataPipe.write_tar` does.
+
+        Args:
+            pattern: A path or an fsspec URL, with `%05d` for each file's number.
+            options: The keywords of that method.
         """
 
     @overload

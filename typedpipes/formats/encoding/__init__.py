@@ -1,0 +1,1 @@
+"""Values to the bytes of tar, JSON Lines and Parquet files."""
