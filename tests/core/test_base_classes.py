@@ -2,6 +2,7 @@ import copy
 import gc
 import pickle
 import sys
+import traceback
 import weakref
 from collections.abc import Iterator
 
@@ -63,8 +64,15 @@ def test_length_is_given_exactly_when_known():
 
 
 def test_a_misspelt_method_suggests_the_near_one():
-    with pytest.raises(AttributeError, match="Did you mean 'shuffle'"):
+    with pytest.raises(AttributeError) as caught:
         Numbers(1).shufle()
+    shown = "".join(traceback.format_exception_only(caught.value))
+    assert shown.count("Did you mean") == 1 and "shuffle" in shown
+
+
+def test_indexing_a_stream_names_the_way_to_its_first_elements():
+    with pytest.raises(TypeError, match="header"):
+        Numbers(1)[0]
 
 
 def test_an_attribute_error_inside_a_property_is_not_masked():
@@ -161,11 +169,23 @@ def test_registering_classes_and_functions():
     assert "twice" not in torch.utils.data.IterDataPipe.functions
 
 
+def test_two_classes_from_one_factory_cannot_share_a_name():
+    def factory():
+        class Made(Doubler):
+            pass
+
+        return Made
+
+    functional_datapipe("made")(factory())
+    with pytest.raises(ValueError, match="override=True"):
+        functional_datapipe("made")(factory())
+
+
 def test_a_taken_name_is_refused_but_a_rerun_is_not():
     def cell(factor):
-        @functional_datapipe("scaled")
-        def scaled(source):
-            return source.map(lambda n: n * factor)
+        source = f"def scaled(source): return source.map(lambda n: n * {factor})"
+        exec(source, notebook := {"__name__": "notebook"})
+        functional_datapipe("scaled")(notebook["scaled"])
 
     class Other(Doubler):
         pass

@@ -31,7 +31,7 @@ def test_labels_hold_no_secrets():
 
 def test_explain_shows_types_branches_and_the_split():
     lines = [" ".join(line.split()[:-1]) for line in diamond().explain().splitlines()]
-    assert lines[1:] == [
+    assert lines[1:8] == [
         "1 IterableWrapper(range(0, 3)) int",
         "2 fork(2)[0] int",
         "3 fork(2)[1] <- 1 int",

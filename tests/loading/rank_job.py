@@ -3,12 +3,14 @@
 import json
 import random
 import sys
+from datetime import timedelta
 from itertools import islice
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from kit import Numbers, load, same
+from loading.random_pipelines import EVERY, FOLDERS, build, write_folders
 from torch.utils.data import DataLoader, get_worker_info
 
 from typedpipes import DataLoader2
@@ -69,8 +71,9 @@ def policies():
     results = {}
     for name, make in PIPES.items():
         for policy in ("pad", "drop", "uneven", "replicate"):
-            for workers in (0, 2):
-                loader = load(make(), workers, ranks=policy)
+            for workers in (0, 2) if name in ("shuffled", "self_splitting") else (0,):
+                splits = None if workers or name == "self_splitting" else 6
+                loader = load(make(), workers, ranks=policy, splits=splits)
                 read = list if policy == "uneven" else train
                 results[f"{name} {policy} {workers}"] = [read(loader), read(loader), length(loader)]
     return results
@@ -79,7 +82,7 @@ def policies():
 def resuming(policy):
     def fresh():
         pipe = IterableWrapper([9, 2, 5, 1]).shuffle().flatmap(range).map(abs).shuffle()
-        return DataLoader2(pipe, 2, collate_fn=same, num_workers=2, ranks=policy)
+        return DataLoader2(pipe, 2, collate_fn=same, splits=6, ranks=policy)
 
     loader = fresh()
     steps = [(batch, loader.state_dict()) for batch in loader]
@@ -129,7 +132,18 @@ def refusals(rank):
     dist.broadcast_object_list(states)
     apart = load(pipe, ranks="uneven")
     apart.set_epoch(rank)
+    world = dist.get_world_size()
+    by_rank = [
+        IterableWrapper(range(600)).shuffle(seed=rank),
+        IterableWrapper(list(range(600))[rank::world]),
+        IterableWrapper(lambda: range(rank, 600, world), splits_itself=True),
+    ]
     return {
+        "by_rank": [
+            error_of(lambda pipe=pipe, policy=policy: list(load(pipe, ranks=policy)))
+            for pipe in by_rank
+            for policy in ("pad", "uneven")
+        ],
         "epochs": error_of(lambda: list(apart)),
         "no_policy": error_of(lambda: load(pipe)),
         "world_size": error_of(lambda: load(pipe, ranks="pad").load_state_dict(alone)),
@@ -141,10 +155,50 @@ def refusals(rank):
 
 def in_a_subgroup(rank, world):
     members = [world - 2, world - 1]
-    group = dist.new_group(members)
+    dist.new_group([0])  # The ranks now belong to different numbers of groups.
+    group = dist.new_group(members[::-1], sort_ranks=False, timeout=timedelta(seconds=77))
     if rank not in members:
         return None
-    return train(load(IterableWrapper(range(5)), ranks="pad", process_group=group), group)
+    loader = load(IterableWrapper(range(5)), ranks="pad", process_group=group)
+    assert loader._group._gloo.options._timeout.seconds == 77
+    return train(loader, group)
+
+
+def on_other_ranks(rank, world):
+    """Random pipelines, saved on all ranks, and resumed both on those and on one rank alone."""
+    root = Path(sys.argv[1], f"data-{rank}")
+    root.mkdir()
+    write_folders(root)
+    choose, results = random.Random(world), []
+    for _ in range(25):
+        steps = [
+            (choose.choice(list(EVERY)), choose.randint(1, 4)) for _ in range(choose.randint(0, 4))
+        ]
+        recipe, stop = (choose.choice([60, *FOLDERS]), steps), choose.randint(0, 6)
+        options = {"collate_fn": same, "splits": 6, "seed": 0, "drop_last": choose.random() < 0.5}
+
+        def fresh(policy, recipe=recipe, options=options):
+            return DataLoader2(build(recipe, root), 2, ranks=policy, **options)
+
+        padded, again, alone = fresh("pad"), fresh("pad"), fresh("replicate")
+        whole = list(iter(fresh("replicate")))
+        batches = iter(padded)
+        before = list(islice(batches, min(stop, len(whole) // world)))
+        states = [json.loads(json.dumps(padded.state_dict()))]
+        dist.broadcast_object_list(states)
+        rest = list(batches)
+        again.load_state_dict(states[0])
+        alone.load_state_dict(states[0])
+        assert list(iter(again)) == rest, recipe
+        results.append(
+            {
+                "before": before,
+                "rest": rest[: len(rest) - padded.stats.padded],
+                "alone": list(iter(alone)),
+                "whole": whole,
+            }
+        )
+    return results
 
 
 def main():
@@ -158,6 +212,7 @@ def main():
         "resume": {policy: resuming(policy) for policy in ("pad", "drop", "uneven")},
         "torch": under_torchs_loader(rank, world),
         "refusals": refusals(rank),
+        "elastic": on_other_ranks(rank, world),
         "subgroup": in_a_subgroup(rank, world),
     }
     Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(results))

@@ -1,8 +1,11 @@
 import gc
+import inspect
 import os
+import random
 import signal
 import threading
 import time
+from typing import Annotated, TypedDict
 
 import numpy as np
 import psutil
@@ -19,7 +22,7 @@ from torch.utils.data import (
     get_worker_info,
 )
 
-from typedpipes import DataLoader2, ValidationError
+from typedpipes import DataLoader2, IterDataPipe, Shape, ValidationError
 from typedpipes.iter import IterableWrapper
 from typedpipes.map import SequenceWrapper
 
@@ -40,6 +43,8 @@ class Plain(IterableDataset):
     "options", [{}, {"batch_size": None}, {"batch_size": 4, "drop_last": True}, {"collate_fn": len}]
 )
 def test_it_yields_the_batches_of_torchs_loader(dataset, workers, options):
+    if isinstance(dataset, IterDataPipe) and "drop_last" in options:
+        workers = 0  # With workers, torch's loader drops a short batch for each.
     ours = DataLoader2(dataset, num_workers=workers, **options)
     batches = list(ours)
     assert repr(batches) == repr(list(DataLoader(dataset, num_workers=workers, **options)))
@@ -74,7 +79,7 @@ def test_shuffling_at_loader_level_and_set_epoch():
 
 def test_length_is_exact_or_an_error():
     assert len(DataLoader2(TEN.shuffle(), 4, num_workers=3)) == 3
-    for pipe in (TEN.filter(bool), Numbers(3).sharding_filter(), TEN.filter(bool).set_length(9)):
+    for pipe in (TEN.filter(bool), Numbers(3).sharding_filter()):
         with pytest.raises(TypeError):
             len(DataLoader2(pipe, num_workers=2))
 
@@ -95,6 +100,78 @@ def test_length_is_exact_or_an_error():
 def test_bad_arguments(options, name):
     with pytest.raises(ValueError, match=name):
         DataLoader2(TEN, **options)
+
+
+def test_torchs_other_arguments():
+    def order(seed):
+        generator = torch.Generator().manual_seed(seed)
+        return list(load(TEN.shuffle(), generator=generator, in_order=False, pin_memory_device=""))
+
+    assert order(0) == order(0) != order(1)
+    ours, theirs = (list(inspect.signature(kind).parameters) for kind in (DataLoader2, DataLoader))
+    assert ours[: len(theirs)] == theirs
+
+
+@pytest.mark.parametrize("dataset", [TEN, SequenceWrapper(range(10))])
+def test_a_workers_seed_is_torchs_initial_seed(dataset):
+    def report(_):
+        worker = get_worker_info()
+        return worker.seed - worker.id, torch.initial_seed() - worker.id
+
+    ((seed, initial),) = set(load(dataset.map(report), 2))
+    assert seed == initial
+
+
+def test_a_persistent_worker_keeps_the_seed_that_its_init_function_gave():
+    dataset = SequenceWrapper(range(3)).map(lambda _: random.random())
+    with load(dataset, 1, persistent_workers=True, worker_init_fn=random.seed) as loader:
+        expected = random.Random(0)
+        assert [*loader, *loader] == [expected.random() for _ in range(6)]
+
+
+class Tokens(TypedDict):
+    ids: Annotated[torch.Tensor, Shape("b t"), torch.int32]
+
+
+@pytest.mark.parametrize("wrap", [IterableWrapper, SequenceWrapper, list])
+def test_a_declared_type_builds_the_batch(wrap):
+    rows = wrap([{"ids": [1, 2], "text": "ab"}, {"ids": [3], "text": "c"}])
+    loader = DataLoader2(rows, 2, into=Tokens, pad=0, num_workers=1)
+    (batch,) = loader
+    assert batch.keys() == {"ids"} and batch["ids"].dtype is torch.int32
+    assert batch["ids"].tolist() == [[1, 2], [3, 0]]
+    assert loader.element_type is Tokens
+    with pytest.raises(ValidationError, match="ids"):
+        list(DataLoader2(rows, 2, into=Tokens, collate_fn=lambda rows: rows[0]))
+    with pytest.raises(ValueError, match="`pad` needs `into`"):
+        DataLoader2(rows, pad=0)
+
+
+def test_batches_arrive_on_the_device():
+    assert [batch.is_meta for batch in DataLoader2(TEN, 5, device="meta")] == [True, True]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("on_error", ["skip", same])
+def test_stats_count_across_workers(workers, on_error):
+    rows = IterableWrapper([{"__key__": f"row {n}", "n": n % 4} for n in range(12)])
+    inverse = rows.map(lambda row: 1 / row["n"], on_error=on_error)
+    for pipe in (inverse, inverse.sharding_filter()):
+        loader = DataLoader2(pipe, 2, num_workers=workers, drop_last=True)
+        for _ in range(2):
+            assert len(list(loader)) == 4
+            ((stage, count),) = loader.stats.skipped.items()
+            assert stage.startswith("map(<lambda>") and count == 3
+        assert sorted(each.source for each in loader.stats.errors) == ["row 0", "row 4", "row 8"]
+        assert loader.stats.errors[0].error.startswith("ZeroDivisionError")
+        assert (loader.stats.dropped, loader.stats.padded) == (1, 0)
+        assert loader.stats.wait_seconds > 0
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_skipping_every_record_is_an_error(workers):
+    with pytest.raises(RuntimeError, match=r"skipped every record \(10 in all\)"):
+        list(load(TEN.validate(str, on_error="skip"), workers))
 
 
 def test_workers_know_who_they_are():

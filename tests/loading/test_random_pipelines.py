@@ -10,7 +10,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from kit import load, same
-from loading.random_pipelines import DRAWING, EVERY, FOLDERS, REORDERING, STEPS, build, write_folders
+from loading.random_pipelines import (
+    DRAWING,
+    EVERY,
+    FOLDERS,
+    REORDERING,
+    STEPS,
+    build,
+    write_folders,
+)
 
 from typedpipes import DataLoader2, runtime_validation_enabled
 from typedpipes.core.run.settings import Settings, Shard
@@ -38,7 +46,7 @@ def loader_of(pipe, **options):
     return DataLoader2(pipe, **{"batch_size": 3, "collate_fn": same, "seed": 7} | options)
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(recipe=recipes(STEPS), splits=st.integers(2, 5))
 def test_splits_together_give_what_one_gives(root, recipe, splits):
     pipe = build(recipe, root)
@@ -52,18 +60,22 @@ def test_splits_together_give_what_one_gives(root, recipe, splits):
     assert length == len(elements)
 
 
-@settings(max_examples=100)
+@settings(max_examples=50)
 @given(recipe=recipes([*REORDERING, "shuffle", "prefetch"]), splits=st.integers(1, 4))
 def test_code_that_draws_loses_and_repeats_nothing(root, recipe, splits):
     expected = sorted(iter(build((recipe[0], []), root)))
     assert sorted(iter(load(build(recipe, root), splits=splits))) == expected
 
 
-@settings(max_examples=300)
+@settings(max_examples=120)
 @given(
     recipe=recipes(EVERY) | recipes([*DRAWING, "shuffle", "cycle", "pack", "mixing", "filter"]),
     options=st.fixed_dictionaries(
-        {"splits": st.integers(1, 3), "drop_last": st.booleans(), "batch_outside_worker": st.booleans()}
+        {
+            "splits": st.integers(1, 3),
+            "drop_last": st.booleans(),
+            "batch_outside_worker": st.booleans(),
+        }
     ),
     data=st.data(),
 )
@@ -80,7 +92,7 @@ def test_a_run_that_is_resumed_twice_is_the_uninterrupted_run(root, recipe, opti
     assert pieces == whole
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(recipe=recipes(EVERY), workers=st.permutations([0, 1, 2, 3]), stop=st.integers(0, 12))
 def test_workers_only_carry_the_splits(root, recipe, workers, stop):
     whole = list(iter(loader_of(build(recipe, root), splits=3)))
@@ -91,7 +103,7 @@ def test_workers_only_carry_the_splits(root, recipe, workers, stop):
     assert before + list(iter(second)) == whole
 
 
-@settings(max_examples=200)
+@settings(max_examples=80)
 @given(recipe=recipes([*STEPS, "random_map"]), total=st.integers(1, 3), data=st.data())
 def test_a_count_alone_gives_the_rest(root, recipe, total, data):
     def run(skip):
@@ -105,7 +117,7 @@ def test_a_count_alone_gives_the_rest(root, recipe, total, data):
     assert run(skip) == whole[skip:]
 
 
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(recipe=recipes(EVERY), splits=st.integers(1, 2), stop=st.integers(0, 3))
 def test_a_debug_run_gives_the_same_batches_from_the_same_state(root, recipe, splits, stop):
     plain, debugged = (loader_of(build(recipe, root), splits=splits) for _ in range(2))

@@ -37,18 +37,25 @@ def test_uneven_gives_each_element_once(ranks):
         assert joined(shares) == elements
 
 
-def test_pad_gives_equal_steps_and_loses_nothing(ranks):
-    for (elements, shares), (_, uneven) in zip(
-        runs(ranks, "pad"), runs(ranks, "uneven"), strict=True
-    ):
-        assert set(map(len, shares)) == {max(map(len, uneven))}
+def test_pad_loses_nothing_and_repeats_less_than_a_step(ranks):
+    for elements, shares in runs(ranks, "pad"):
+        assert set(map(len, shares)) == {-(-len(elements) // len(ranks))}
         assert sorted(set(joined(shares))) == elements
 
 
-def test_drop_gives_equal_steps_and_repeats_nothing(ranks):
-    for (_, shares), (_, uneven) in zip(runs(ranks, "drop"), runs(ranks, "uneven"), strict=True):
-        assert set(map(len, shares)) == {min(map(len, uneven))}
+def test_drop_repeats_nothing_and_loses_less_than_a_step(ranks):
+    for elements, shares in runs(ranks, "drop"):
+        assert set(map(len, shares)) == {len(elements) // len(ranks)}
         assert len(set(joined(shares))) == len(joined(shares))
+
+
+def test_the_batches_are_the_same_on_any_world_size_also_after_a_resume(ranks):
+    for case in zip(*(rank["elastic"] for rank in ranks), strict=True):
+        before = [batch for rank in case for batch in rank["before"]]
+        rest = [batch for rank in case for batch in rank["rest"]]
+        assert (
+            sorted(before + rest) == sorted(before + case[0]["alone"]) == sorted(case[0]["whole"])
+        )
 
 
 def test_replicate_gives_each_rank_everything(ranks):
@@ -65,7 +72,7 @@ def test_lengths_are_exact(ranks):
 
 @pytest.mark.parametrize("name", ["shuffled", "marked", "self_shuffling", "map_style"])
 def test_ranks_get_new_shares_each_epoch(ranks, name):
-    first, second, _ = ranks[0]["policies"][f"{name} uneven 2"]
+    first, second, _ = ranks[0]["policies"][f"{name} uneven 0"]
     assert set(first) != set(second)
 
 
@@ -89,8 +96,9 @@ def test_ranks_under_torchs_loader(ranks):
 def test_refusals(ranks):
     first, last = ranks[0]["refusals"], ranks[-1]["refusals"]
     assert all(policy in first["no_policy"] for policy in ("pad", "drop", "uneven", "replicate"))
-    assert f"world_size was 1 and is now {len(ranks)}" in first["world_size"]
-    assert first["other_rank"] is None and "saved by rank 0" in last["other_rank"]
+    assert "The world sizes that work are 1" in first["world_size"]
+    assert all("in different splits or ranks" in error for error in first["by_rank"])
+    assert first["other_rank"] is None and "saved by another rank" in last["other_rank"]
     assert first["one_fails"].startswith("ZeroDivisionError")
     assert "rank 0 failed" in last["one_fails"]
     assert "num_workers" in first["workers"]
@@ -98,7 +106,7 @@ def test_refusals(ranks):
 
 
 def test_a_process_group_limits_the_split(ranks):
-    assert [rank["subgroup"] for rank in ranks[-2:]] == [[0, 2, 4], [1, 3, 4]]
+    assert [rank["subgroup"] for rank in ranks[-2:]] == [[1, 3, 4], [0, 2, 4]]
 
 
 def test_lightning_and_accelerate(tmp_path):

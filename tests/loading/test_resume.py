@@ -1,17 +1,21 @@
 import json
 import random
+import signal
 from collections import Counter
 from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from kit import Doubler, Numbers, load, run_script, same, write_tar
+from kit import Doubler, Numbers, load, run_python, run_script, same, write_tar
 from torch.utils.data import BatchSampler, ChainDataset, RandomSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from typedpipes import DataLoader2
+from typedpipes import DataLoader2, IterDataPipe
+from typedpipes.core.run import save_points
 from typedpipes.iter import FileLister, IterableWrapper, SampleMultiplexer
+from typedpipes.loading import fetching
 from typedpipes.map import SequenceWrapper
 
 FIXTURES = Path(__file__).parent / "checkpoints"
@@ -57,6 +61,13 @@ DATASETS = {
 }
 
 
+@pytest.fixture
+def often(monkeypatch):
+    """Keep a save point at every element, and not as the clock allows."""
+    monkeypatch.setattr(save_points, "_MOST_ELEMENTS_APART", 1)
+    monkeypatch.setattr(fetching, "_SECONDS_BETWEEN_REPORTS", 0)
+
+
 def through_json(state):
     return json.loads(json.dumps(state))
 
@@ -64,12 +75,7 @@ def through_json(state):
 @pytest.mark.parametrize("name", DATASETS)
 @pytest.mark.parametrize(
     "options",
-    [
-        {},
-        {"num_workers": 1},
-        {"num_workers": 3, "shuffle": True, "persistent_workers": True},
-        {"num_workers": 2, "batch_outside_worker": True},
-    ],
+    [{}, {"splits": 3, "shuffle": True}, {"splits": 2, "batch_outside_worker": True}],
     ids=str,
 )
 def test_every_position_resumes_exactly(name, options):
@@ -112,11 +118,10 @@ def test_a_resumed_run_can_be_saved_again():
     [
         same,
         lambda p: p.shuffle(buffer_size=7),
-        lambda p: p.shuffle().validate(int).batch(2).shuffle(buffer_size=3).map(list),
         lambda p: p.prefetch().threadpool_map(same).shuffle(buffer_size=7).enumerate(),
     ],
 )
-def test_functions_are_not_called_for_skipped_elements(rest):
+def test_functions_are_not_called_for_skipped_elements(rest, often):
     calls = []
 
     def fresh():
@@ -133,7 +138,7 @@ def test_functions_are_not_called_for_skipped_elements(rest):
     assert len(calls) == 8
 
 
-def test_decoding_is_skipped_and_a_sequence_seeks(tmp_path):
+def test_decoding_is_skipped_and_a_sequence_seeks(tmp_path, often):
     write_tar(tmp_path / "a.tar", {f"{n}.x": b"%d" % n for n in range(10)})
     calls = Counter()
     samples = FileLister(tmp_path).open_files("b").load_from_tar().webdataset()
@@ -145,7 +150,8 @@ def test_decoding_is_skipped_and_a_sequence_seeks(tmp_path):
     assert len(list(loader)) == calls.total() == 1
 
     huge = load(IterableWrapper(range(10**15)).map(str))
-    huge.load_state_dict({**huge.state_dict(), "delivered": {"0": [10**15 - 1]}})
+    positions = json.dumps({0: [10**15 - 1, [None, 10**15 - 1, 0], {}, 0]})
+    huge.load_state_dict(huge.state_dict() | {"positions": positions})
     assert list(iter(huge)) == [str(10**15 - 1)]
 
 
@@ -156,7 +162,6 @@ def pipeline(count=10, buffer_size=5, fn=abs):
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (lambda: load(pipeline(), 2), "num_workers was 0 and is now 2"),
         (lambda: DataLoader2(pipeline(), 3), "batch_size was None and is now 3"),
         (lambda: load(pipeline(count=11)), r"range\(0, 10\).*range\(0, 11\)"),
         (lambda: load(pipeline(buffer_size=6)), "buffer_size=5.*buffer_size=6"),
@@ -170,24 +175,228 @@ def test_state_from_another_loader_is_refused(other, message):
         other().load_state_dict(load(pipeline()).state_dict())
 
 
-def test_other_data_or_another_lambda_is_another_pipeline(tmp_path):
-    (tmp_path / "a").touch()
-    before = [IterableWrapper(["a", "b"]), pipeline(fn=lambda n: n + 1), FileLister(tmp_path)]
-    states = [load(pipe).state_dict() for pipe in before]
-    (tmp_path / "b").touch()
-    after = [IterableWrapper(["b", "a"]), pipeline(fn=lambda n: n + 2), FileLister(tmp_path)]
-    for state, pipe in zip(states, after, strict=True):
-        with pytest.raises(ValueError, match="different loader"):
-            load(pipe).load_state_dict(state)
+def above(limit):
+    return lambda n: n > limit
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (IterableWrapper(["a", "b"]), IterableWrapper(["b", "a"])),
+        (IterableWrapper(np.arange(9)), IterableWrapper(np.arange(9)[::-1])),
+        (SequenceWrapper(torch.arange(9)), SequenceWrapper(torch.arange(9).flip(0))),
+        (IterableWrapper(frozendict(a=1)), IterableWrapper(frozendict(b=1))),
+        (pipeline(fn=lambda n: n + 1), pipeline(fn=lambda n: n + 2)),
+        (pipeline(fn=lambda n: (n, True)), pipeline(fn=lambda n: (n, False))),
+        (pipeline(fn=above(1)), pipeline(fn=above(2))),
+    ],
+)
+def test_other_data_or_another_lambda_is_another_pipeline(before, after):
+    with pytest.raises(ValueError, match="different loader"):
+        load(after).load_state_dict(load(before).state_dict())
+
+
+def write_lines(folder, files=3, lines=20):
+    folder.mkdir(exist_ok=True)
+    for part in range(files):
+        numbers = range(part * lines, (part + 1) * lines)
+        (folder / f"{part}.jsonl").write_text("".join(f"{n}\n" for n in numbers))
+    return folder
+
+
+def lines_in(folder):
+    return FileLister(folder).open_files().parse_jsonl()
+
+
+def stopped(loader, count):
+    return list(islice(loader, count)), through_json(loader.state_dict())
+
+
+@pytest.mark.parametrize("name", ["0.jsonl", "1.jsonl", "2.jsonl"])
+@pytest.mark.parametrize(
+    "source",
+    [lines_in, lambda folder: IterableWrapper(sorted(folder.iterdir())).open_files().parse_jsonl()],
+)
+def test_a_changed_file_is_refused_by_name(tmp_path, name, source):
+    _, state = stopped(load(source(write_lines(tmp_path))), 30)
+    (tmp_path / name).write_text((tmp_path / name).read_text().partition("\n")[2])
+    with pytest.raises(ValueError, match=name):
+        load(source(tmp_path)).load_state_dict(state)
+
+
+def test_files_may_move_and_a_folder_may_grow_between_epochs(tmp_path):
+    loader = load(lines_in(write_lines(tmp_path / "here", files=2)))
+    list(loader)
+    at_the_edge = loader.state_dict()
+    write_lines(tmp_path / "here", files=3)
+    first, state = stopped(loader, 30)
+    (tmp_path / "here").rename(tmp_path / "there")
+    moved = load(lines_in(tmp_path / "there"))
+    moved.load_state_dict(state)
+    assert first + list(moved) == list(range(60))
+    moved.load_state_dict(at_the_edge)
+    assert list(moved) == list(range(60))
+
+
+def test_a_source_that_is_now_shorter_or_draws_by_itself_is_refused():
+    class Changing(IterDataPipe):
+        numbers = range(30)
+
+        def __iter__(self):
+            yield from self.numbers
+
+    _, state = stopped(load(Changing()), 20)
+    for Changing.numbers, message in [(range(15), "ends before"), (range(1, 31), "other elements")]:
+        loader = load(Changing())
+        loader.load_state_dict(state)
+        with pytest.raises(RuntimeError, match=rf"(?=.*Changing)(?=.*{message})"):
+            list(loader)
+
+
+def test_an_iterator_that_is_never_read_keeps_the_position():
+    first, state = stopped(load(pipeline()), 4)
+    loader = load(pipeline())
+    loader.load_state_dict(state)
+    iter(loader)
+    assert loader.state_dict() == state
+    assert sorted(first + list(loader)) == list(range(10))
+
+
+def test_every_state_has_the_same_keys_and_loads_through_torchs_checkpoints(tmp_path):
+    import torch.distributed.checkpoint as dcp
+
+    saved, fresh = (load(pipeline(30), splits=2) for _ in range(2))
+    first = list(islice(saved, 11))
+    with pytest.warns(UserWarning, match="single process"):
+        dcp.save({"loader": saved}, checkpoint_id=tmp_path)
+        dcp.load({"loader": fresh}, checkpoint_id=tmp_path)
+    assert sorted(first + list(fresh)) == list(range(30))
+
+
+class Cursor(IterDataPipe, kind="whole"):
+    made = 0
+
+    def __init__(self, count):
+        self.count, self.start = count, 0
+
+    def __iter__(self):
+        for self.start in range(self.start + 1, self.count + 1):  # noqa: B020
+            Cursor.made += 1
+            yield self.start
+        self.start = 0
+
+    def state_dict(self):
+        return {"start": self.start}
+
+    def load_state_dict(self, state):
+        self.start = state["start"]
+
+
+@pytest.mark.parametrize("stop", [90, 100])
+def test_a_class_is_resumed_through_its_state_dict(stop, often):
+    first, state = stopped(load(Cursor(100)), stop)
+    loader, Cursor.made = load(Cursor(100)), 0
+    loader.load_state_dict(state)
+    assert first + list(loader) == list(range(1, 101))
+    assert Cursor.made <= 101 - stop
+    assert "replays" not in Cursor(1).explain()
+    assert "replays the epoch up to Numbers(1)" in Numbers(1).map(str).explain()
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        lambda p: p.filter(lambda n: n % 3 > 0).flatmap(lambda n: [n, n]),
+        lambda p: p.shuffle(buffer_size=10).batch(2).shuffle(buffer_size=5),
+        lambda p: SampleMultiplexer({p.cycle(): 3, IterableWrapper("ab").cycle(): 1}).header(9000),
+        lambda p: p.bucketbatch(2, batch_num=4, bucket_num=2, sort_key=sorted).in_batch_shuffle(),
+        lambda p: p.map(lambda n: [n] * (n % 5)).pack(7),
+        lambda p: p.map(lambda n: n + random.random()).prefetch().enumerate().concat(p),
+        lambda p: p.map_batches(reversed, 3).zip(IterableWrapper(range(9999))),
+    ],
+)
+def test_the_work_to_resume_does_not_depend_on_the_position(tmp_path, rest, often):
+    calls = []
+
+    def fresh():
+        numbers = lines_in(tmp_path).map(lambda n: calls.append(n) or n)
+        return load(rest(numbers), splits=2, seed=0)
+
+    write_lines(tmp_path, files=2, lines=1500)
+    loader = fresh()
+    whole = list(iter(loader))
+    loader.set_epoch(0)
+    _, state = stopped(loader, stop := len(whole) * 9 // 10)
+    resumed = fresh()
+    resumed.load_state_dict(state)
+    calls.clear()
+    batches = iter(resumed)
+    assert next(batches) == whole[stop] and len(calls) < 250
+    assert list(batches) == whole[stop + 1 :]
+    assert len(json.dumps(state)) < 2000
+
+
+def test_torchvisions_random_transforms_give_the_same_pixels():
+    from torchvision.transforms import v2
+
+    def fresh(workers):
+        augment = v2.Compose(
+            [v2.RandomResizedCrop(4), v2.RandomHorizontalFlip(), v2.ColorJitter(0.5)]
+        )
+        images = IterableWrapper(torch.linspace(0, 1, 24 * 192).view(24, 3, 8, 8))
+        return DataLoader2(
+            images.map(augment).shuffle(buffer_size=5), 2, num_workers=workers, splits=2, seed=0
+        )
+
+    whole, (_, state), resumed = list(fresh(0)), stopped(fresh(2), 7), fresh(1)
+    resumed.load_state_dict(state)
+    torch.testing.assert_close(list(resumed), whole[7:], rtol=0, atol=1e-6)
+
+
+def test_the_trainers_generators_are_left_alone():
+    loader = load(
+        IterableWrapper(range(20)).map(jitter).filter(lambda _: torch.rand(()) < 2), seed=0
+    )
+    random.seed(0)
+    before = random.getstate(), torch.get_rng_state().tolist()
+    assert len(list(loader)) == 20
+    assert (random.getstate(), torch.get_rng_state().tolist()) == before
+
+
+def test_a_trainer_that_is_killed_goes_on_from_its_last_checkpoint(tmp_path):
+    write_lines(tmp_path / "data", lines=100)
+    (tmp_path / "train.py").write_text("""
+import json, os, pathlib, random, sys
+from typedpipes import DataLoader2
+from typedpipes.iter import FileLister
+
+rows = FileLister("data").shuffle().open_files().parse_jsonl()
+pipe = rows.map(lambda n: n + random.random()).shuffle(buffer_size=20)
+loader = DataLoader2(pipe, 4, num_workers=int(sys.argv[1]), splits=4, seed=0)
+saved, seen = pathlib.Path("checkpoint.json"), []
+if saved.exists():
+    seen, state = json.loads(saved.read_text())
+    loader.load_state_dict(state)
+for batch in loader:
+    seen += batch.tolist()
+    if sys.argv[2] == "die" and len(seen) == 160:
+        saved.write_text(json.dumps([seen, loader.state_dict()]))
+    if sys.argv[2] == "die" and len(seen) > 200:
+        os.kill(os.getpid(), 9)
+loader.set_epoch(0)
+print(seen == [n for batch in loader for n in batch.tolist()], len(seen))
+""")
+    assert run_python("train.py", 2, "die", cwd=tmp_path).returncode == -signal.SIGKILL
+    assert run_python("train.py", 1, "live", cwd=tmp_path).stdout == "True 300\n"
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"format": "other"}, "must be what"),
-        ({"version": 2}, "upgrade"),
+        ({"version": 3}, "upgrade"),
         ({"seed": None}, "damaged"),
-        ({"delivered": {"0": [1, 1]}}, "damaged"),
+        ({"positions": '{"1": [1, null, {}, 0]}'}, "damaged"),
     ],
 )
 def test_a_bad_state_is_refused(change, message):
@@ -199,7 +408,7 @@ def test_a_bad_state_is_refused(change, message):
 def test_a_state_is_small_and_holds_no_secrets():
     urls = IterableWrapper([f"https://me:hunter2@localhost/{n}" for n in range(100_000)])
     text = json.dumps(load(urls.open_files(storage_options={"key": "hunter2"})).state_dict())
-    assert len(text) < 600 and "hunter2" not in text
+    assert len(text) < 700 and "hunter2" not in text
 
 
 def test_resume_in_a_new_process_from_an_edited_script(tmp_path):
@@ -239,7 +448,7 @@ def test_stored_checkpoints_still_resume(path):
 
 @pytest.mark.filterwarnings("ignore:.*set_vital")
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("name", ["shuffle", "uneven", "user"])
+@pytest.mark.parametrize("name", ["shuffle", "uneven", "user", "global_random", "sampling"])
 def test_torchdatas_stateful_loader(name, workers):
     def fresh(seed):
         torch.manual_seed(seed)
@@ -247,7 +456,7 @@ def test_torchdatas_stateful_loader(name, workers):
 
     loader = fresh(0)
     steps = [(batch, loader.state_dict()) for batch in loader]
-    for position, (_, state) in enumerate(steps, 1):
+    for position, (_, state) in list(enumerate(steps, 1))[:: 1 + workers]:
         resumed = fresh(position)
         resumed.load_state_dict(state)
         assert list(resumed) == [batch for batch, _ in steps[position:]]

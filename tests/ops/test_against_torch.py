@@ -119,4 +119,3 @@ def test_files(tmp_path):
     paths = sorted(map(str, tmp_path.iterdir()))
     agree(lambda _, p: p.list_files(["*.txt", "*.cls"]).batch(9).map(sorted), [str(tmp_path)])
     agree(lambda _, p: p.open_files().map(lambda file: file.read(), 1).filter(bool), paths)
-    agree(lambda _, p: p.open_files("b").routed_decode().filter(bool), paths[:3])

@@ -110,7 +110,7 @@ def test_a_random_split_is_stable_across_epochs_and_workers():
     for workers in (0, 2, 3):
         loader = load(valid.shuffle(), workers)
         assert sorted(loader) == sorted(loader) == held_out
-    with pytest.raises(RuntimeError, match="Move the mark below it"):
+    with pytest.raises(RuntimeError, match="Move the split below it"):
         list(load(source.sharding_filter().random_split({"a": 1}, 0, target="a"), 2))
     with pytest.raises(ValueError, match="more than `total_length`"):
         list(Numbers(3).random_split({"a": 1}, 0, total_length=2)[0])

@@ -94,7 +94,7 @@ def _progress(source: Any, run: Pass) -> tuple[int | None, int]:
 
 
 def _holders(rng: Rng, size: int, steps: int) -> NDArray[np.int64]:
-    """The offset of the input in each slot after so many displacements, found from the last back."""
+    """The offset of the input in each slot after so many steps, found from the last back."""
     slots, end = np.full(size, -1), steps
     while end and (slots < 0).any():
         start = max(0, end - 4 * size - BLOCK)

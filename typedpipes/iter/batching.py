@@ -36,7 +36,7 @@ def chunks[Chunk: list[Any]](
 
 
 @functional_datapipe("batch")
-class Batcher[T](IterDataPipe[DataChunk[T]], kind="flat_map", saves=True):
+class Batcher[T, Batch = DataChunk[T]](IterDataPipe[Batch], kind="flat_map", saves=True):
     """Group consecutive elements into lists of `batch_size`.
 
     >>> list(IterableWrapper(range(5)).batch(2))
@@ -45,12 +45,36 @@ class Batcher[T](IterDataPipe[DataChunk[T]], kind="flat_map", saves=True):
     `drop_last` drops a last batch that is short. `wrapper_class` is called on each list.
     """
 
+    @overload
+    def __init__[E](
+        self: Batcher[E, DataChunk[E]],
+        datapipe: Iterable[E],
+        batch_size: int,
+        drop_last: bool = False,
+    ) -> None: ...
+    @overload
     def __init__(
         self,
         datapipe: Iterable[T],
         batch_size: int,
         drop_last: bool = False,
-        wrapper_class: type[list[Any]] = DataChunk,
+        *,
+        wrapper_class: Callable[[list[T]], Batch],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        datapipe: Iterable[T],
+        batch_size: int,
+        drop_last: bool,
+        wrapper_class: Callable[[list[T]], Batch],
+    ) -> None: ...
+    def __init__(
+        self,
+        datapipe: Iterable[T],
+        batch_size: int,
+        drop_last: bool = False,
+        wrapper_class: Callable[[list[T]], object] = DataChunk,
     ) -> None:
         self.datapipe = as_pipe(datapipe)
         self.batch_size = at_least("batch_size", batch_size, 1)
@@ -63,7 +87,7 @@ class Batcher[T](IterDataPipe[DataChunk[T]], kind="flat_map", saves=True):
     def _element_type(self) -> Hint:
         return batch_type(self.wrapper_class, self.datapipe.element_type)
 
-    def __iter__(self) -> Iterator[DataChunk[T]]:
+    def __iter__(self) -> Iterator[Batch]:
         wrap: Any = self.wrapper_class
         direct, size = wrap in (DataChunk, list), self.batch_size
         run = running(self)
@@ -96,7 +120,13 @@ class UnBatcher[Out](IterDataPipe[Out], kind="flat_map"):
         self: UnBatcher[T], datapipe: Iterable[Sequence[Sequence[T]]], unbatch_level: Literal[2]
     ) -> None: ...
     @overload
-    def __init__(self: UnBatcher[Any], datapipe: Iterable[object], unbatch_level: int) -> None: ...
+    def __init__(
+        self: UnBatcher[Any], datapipe: Iterable[object], unbatch_level: Literal[-1, 0]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: UnBatcher[Any], datapipe: Iterable[Sequence[object]], unbatch_level: int
+    ) -> None: ...
     def __init__(self, datapipe: Iterable[Any], unbatch_level: int = 1) -> None:
         self.datapipe = as_pipe(datapipe)
         self.unbatch_level = at_least("unbatch_level", unbatch_level, -1)

@@ -135,7 +135,7 @@ class MaxTokenBucketizer[T](IterDataPipe[DataChunk[T]], kind="flat_map"):
         self,
         datapipe: Iterable[T],
         max_token_count: int,
-        len_fn: Callable[[Any], int] = len,
+        len_fn: Callable[[T], int] = len,  # type: ignore[assignment]
         min_len: int = 0,
         max_len: int | None = None,
         buffer_size: int = 1000,

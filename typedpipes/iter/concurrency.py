@@ -16,7 +16,7 @@ from typedpipes.core.pipes.wrapper import as_pipe
 from typedpipes.core.run.passes import running
 from typedpipes.core.run.threads import join_briefly, read_ahead
 from typedpipes.iter._columns import Columns
-from typedpipes.iter.mapping import Mapper
+from typedpipes.iter.mapping import Mapper, Module
 
 __all__ = ["Prefetcher", "ThreadPoolMapper"]
 
@@ -57,6 +57,16 @@ class ThreadPoolMapper[Out](Mapper[Out], kind="map"):
     The order is kept. Other keywords go to `ThreadPoolExecutor`.
     """
 
+    @overload
+    def __init__[U, T](
+        self: ThreadPoolMapper[U],
+        source_datapipe: Iterable[T],
+        fn: Module[T, U],
+        *,
+        scheduled_tasks: int = 128,
+        max_workers: int | None = None,
+        on_error: OnError = "raise",
+    ) -> None: ...
     @overload
     def __init__[U, T](
         self: ThreadPoolMapper[U],

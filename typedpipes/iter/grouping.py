@@ -168,6 +168,13 @@ def _path_without_extension(pair: tuple[str, object]) -> str:
     return stem if stem and stem[-1] != "/" and "/" not in extension else path
 
 
+def _text_last[T](pairs: list[tuple[str, T]]) -> list[tuple[str, T]]:
+    def order(pair: tuple[str, T]) -> tuple[bool, str]:
+        return (path := os.fspath(pair[0])).endswith((".json", ".jsn", ".txt", ".text")), path
+
+    return sorted(pairs, key=order)
+
+
 @functional_datapipe("group_by_key")
 class ByKeyGrouper[T](
     IterDataPipe[DataChunk[tuple[str, T]]], kind="whole", scope="split", holds=_TRACED, saves=True
@@ -176,9 +183,9 @@ class ByKeyGrouper[T](
 
     >>> files = IterableWrapper([("a.png", 0), ("b.png", 1), ("a.cls", 2), ("b.cls", 3)])
     >>> list(files.group_by_key(group_size=2))
-    [[('a.png', 0), ('a.cls', 2)], [('b.png', 1), ('b.cls', 3)]]
+    [[('a.cls', 2), ('a.png', 0)], [('b.cls', 3), ('b.png', 1)]]
 
-    A group keeps its pairs in order of arrival. One that is incomplete at the end is an error.
+    By default a group is sorted by path, with text and JSON files last. One that is incomplete at the end is an error.
     """
 
     def __init__(
@@ -186,10 +193,12 @@ class ByKeyGrouper[T](
         datapipe: Iterable[tuple[str, T]],
         group_size: int,
         group_key_fn: Callable[[tuple[str, T]], Hashable] = _path_without_extension,
+        sort_data_fn: Callable[[list[tuple[str, T]]], Iterable[tuple[str, T]]] = _text_last,
     ) -> None:
         self.datapipe = as_pipe(datapipe)
         self.group_size = at_least("group_size", group_size, 1)
         self.group_key_fn = function("group_key_fn", group_key_fn)
+        self.sort_data_fn = function("sort_data_fn", sort_data_fn)
 
     def _element_type(self) -> Hint:
         return batch_type(DataChunk, self.datapipe.element_type)
@@ -201,6 +210,8 @@ class ByKeyGrouper[T](
     def __iter__(self) -> Iterator[DataChunk[tuple[str, T]]]:
         run = running(self)
         groups: dict[Hashable, DataChunk[tuple[str, T]]] = {}
+        # A run from a checkpoint of format 1 keeps the order of arrival, as it did then.
+        sort = self.sort_data_fn if run.stage.settings.format > 1 else list
         for pair in self.datapipe:
             if not groups:
                 run.save_point(reread=True)
@@ -210,7 +221,7 @@ class ByKeyGrouper[T](
                 run.fail(error, pair)
             group.append(pair)
             if len(group) == self.group_size:
-                yield groups.pop(key)
+                yield DataChunk(sort(groups.pop(key)))
         for key, group in groups.items():
             message = (
                 f"The group {redact(str(key))!r} is incomplete, with {len(group)} of "

@@ -25,6 +25,7 @@ class MapToIterConverter[T](IterDataPipe[T], kind="map"):
         only_pipes("to_iter_datapipe", [datapipe], MapDataPipe)
         self.datapipe = datapipe
         self.indices = IterableWrapper(_Keys(datapipe) if indices is None else indices)
+        vars(self.indices)["_implied"] = True
 
     def _forget(self) -> None:
         if isinstance(self.indices.iterable, _Keys):

@@ -13,6 +13,7 @@ from typedpipes.core.pipes.wrapper import as_pipe, only_pipes
 from typedpipes.core.run.passes import running
 from typedpipes.core.typecheck.element_types import needs_of
 from typedpipes.hints import Hint, describe, subscript
+from typedpipes.hints.display.reprs import short_repr
 from typedpipes.iter._columns import Call, result_type
 
 __all__ = ["IterKeyZipper", "MapKeyZipper"]
@@ -233,8 +234,8 @@ class MapKeyZipper[Out](IterDataPipe[Out], kind="map"):
                 key = join.key_fn(element)
                 try:
                     match = matches[key]
-                except LookupError as error:
-                    raise KeyError(f"`map_datapipe` has no key {describe(key)}") from error
+                except LookupError:
+                    raise KeyError(f"`map_datapipe` has no key {short_repr(key)}") from None
                 yield join(key, element, match)
             except Exception as error:
                 run.fail(error, element)

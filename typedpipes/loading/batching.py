@@ -2,22 +2,22 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import batched
 from typing import Any
 
 from typedpipes.core.pipes.base import IterDataPipe
-from typedpipes.core.pipes.wrapper import IterableWrapper
 from typedpipes.core.run.global_rng import PrivateRng, reseed_globals
 from typedpipes.core.run.rng import derive_seed
+from typedpipes.hints import Hint, compile_check, mismatch
 from typedpipes.iter.batching import Batcher
-from typedpipes.iter.collating import Collator
+from typedpipes.iter.collating import Collator, batch_function
 from typedpipes.iter.mapping import Mapper
 from typedpipes.loading.conversion import convert
 from typedpipes.loading.progress import Delivery, SplitState
 
 
-class SplitBatcher[T](Batcher[T], kind="flat_map", saves=True):
+class SplitBatcher[T](Batcher[T, list[T]], kind="flat_map", saves=True):
     """A split's batches. Given a `tail`, it puts the elements of a last, short batch there."""
 
     def __init__(self, datapipe: IterDataPipe[T], batch_size: int, tail: list[T] | None) -> None:
@@ -26,9 +26,14 @@ class SplitBatcher[T](Batcher[T], kind="flat_map", saves=True):
 
     def __iter__(self) -> Iterator[Any]:
         batches = super().__iter__()
-        if (tail := self.tail) is None:
-            return batches
-        return (batch for batch in batches if len(batch) == self.batch_size or tail.extend(batch))
+        return batches if self.tail is None else self._whole(batches, self.tail)
+
+    def _whole(self, batches: Iterator[list[T]], tail: list[T]) -> Iterator[list[T]]:
+        for batch in batches:
+            if len(batch) == self.batch_size:
+                yield batch
+            else:
+                tail += batch
 
 
 @dataclass(frozen=True)
@@ -50,31 +55,33 @@ class Batching:
         """Append the batching as stages, so that errors, debug runs and resume know about it."""
         if self.size is not None:
             pipe = SplitBatcher(pipe, self.size, [] if tail is None and self.drop_last else tail)
-        return self._finishing(pipe)
-
-    def _finishing(self, batches: IterDataPipe[Any]) -> IterDataPipe[Any]:
         collator: Any = Collator
-        last: IterDataPipe[Any]
         if self.size is None and self.into is None:
-            last = Mapper(batches, self.collate_fn or convert)
-        elif self.collate_fn is not None:
-            last = collator(batches, self.collate_fn)
+            pipe = Mapper(pipe, self.finish)
         else:
-            options = {"into": self.into, "pad": self.pad}
-            last = collator(batches, **{k: v for k, v in options.items() if v is not None})
-        if self.collate_fn is not None and self.into is not None:
-            last = last.validate(self.into)
-        elif self.collate_fn is None:
-            vars(last)["_runs_no_code"] = True
-        return last
+            given = (
+                {"collate_fn": self.collate_fn}
+                if self.has_code
+                else {"into": self.into, "pad": self.pad}
+            )
+            pipe = collator(
+                pipe, **{name: each for name, each in given.items() if each is not None}
+            )
+        vars(pipe)["_runs_no_code"] = not self.has_code
+        return pipe.validate(self.into) if self.has_code and self.into is not None else pipe
 
     @cached_property
     def finish(self) -> Callable[[Any], Any]:
         """The function that makes a batch of a list, or converts a single element."""
-        if self.into is not None and self.collate_fn is not None:
-            return lambda batch: next(iter(self._finishing(IterableWrapper([batch]))))
-        last: Any = self._finishing(IterableWrapper([]))
-        return last.fn  # type: ignore[no-any-return]
+        if self.collate_fn is None:
+            return (
+                convert
+                if self.size is None and self.into is None
+                else batch_function(self.into, self.pad)
+            )
+        if self.into is None:
+            return self.collate_fn
+        return partial(_validated, self.collate_fn, self.into)
 
     def of_elements(self, elements: Iterable[Any], skip: int = 0) -> Iterator[Any]:
         """Batch a plain stream, after its first `skip` batches."""
@@ -104,6 +111,12 @@ class Batching:
                 reseed_globals(derive_seed(seed, split, state.delivered, state.tail_used))
                 made = self.finish(batch)
             yield made, states.items()
+
+
+def _validated(collate_fn: Callable[[Any], Any], into: Hint, samples: Any) -> Any:
+    if not compile_check(into)(batch := collate_fn(samples)):
+        raise mismatch(batch, into)
+    return batch
 
 
 def tail_elements(tails: Mapping[int, tuple[list[Any], SplitState]]) -> Iterator[Delivery]:

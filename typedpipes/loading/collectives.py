@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore
 
 from typedpipes.core.model.shard import WHOLE, Shard
 
@@ -37,7 +38,7 @@ class RankGroup:
         self.shard = rank_in(group)
         group = group or dist.group.WORLD
         if group not in _connections:
-            store = dist.PrefixStore("typedpipes", group.get_group_store())
+            store = PrefixStore("typedpipes", group.get_group_store())
             _connections[group] = dist.ProcessGroupGloo(store, *self.shard, _timeout_of(group))
         self._gloo = _connections[group]
 

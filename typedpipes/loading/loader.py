@@ -5,7 +5,17 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from multiprocessing.context import BaseContext
-from typing import TYPE_CHECKING, Any, Self, TypedDict, TypeForm, Unpack, get_args, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    NamedTuple,
+    Self,
+    TypedDict,
+    TypeForm,
+    Unpack,
+    get_args,
+    overload,
+)
 from weakref import WeakSet
 
 import torch
@@ -37,7 +47,7 @@ lazy from typedpipes.loading.workers.processes import Workers
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
-    from typedpipes.iter.collating import Numeric
+    from typedpipes.iter.collating import Numeric, Pad
 
 
 class _Options(TypedDict, total=False):
@@ -110,7 +120,7 @@ class DataLoader2[Out]:
         batch_size: int | None = 1,
         *,
         into: TypeForm[U],
-        pad: float | Mapping[str, float] | None = None,
+        pad: Pad | None = None,
         batch_sampler: Iterable[Sequence[Any]] | None = None,
         collate_fn: Callable[[Any], object] | None = None,
         **options: Unpack[_Options],
@@ -140,8 +150,29 @@ class DataLoader2[Out]:
     ) -> None: ...
     @overload
     def __init__(
+        self: DataLoader2[Any],
+        dataset: Dataset[NamedTuple],
+        batch_size: int = 1,
+        **options: Unpack[_Options],
+    ) -> None: ...
+    @overload
+    def __init__(
         self: DataLoader2[torch.Tensor],
         dataset: Dataset[Numeric],
+        batch_size: int = 1,
+        **options: Unpack[_Options],
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: DataLoader2[list[torch.Tensor]],
+        dataset: Dataset[tuple[Numeric, ...]],
+        batch_size: int = 1,
+        **options: Unpack[_Options],
+    ) -> None: ...
+    @overload
+    def __init__[K](
+        self: DataLoader2[dict[K, torch.Tensor]],
+        dataset: Dataset[Mapping[K, Numeric]],
         batch_size: int = 1,
         **options: Unpack[_Options],
     ) -> None: ...

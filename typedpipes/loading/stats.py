@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from typedpipes.core.model.shard import Shard
 from typedpipes.core.run.settings import SkippedRecord
 
 _ERRORS_KEPT = 10
@@ -27,9 +28,7 @@ class LoaderStats:
     def __post_init__(self) -> None:
         self._by_stream: dict[object, int] = {}
 
-    def add(
-        self, counts: Mapping[tuple[str, object], int], errors: Sequence[SkippedRecord]
-    ) -> None:
+    def add(self, counts: Mapping[tuple[str, Shard], int], errors: Sequence[SkippedRecord]) -> None:
         """Take in a split's running totals. Splits that read the same part count it once."""
         for key, count in counts.items():
             if (more := count - self._by_stream.get(key, 0)) > 0:

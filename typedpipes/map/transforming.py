@@ -17,6 +17,7 @@ from typedpipes.core.run.passes import current_pass
 from typedpipes.core.run.process import process_rank
 from typedpipes.core.run.rng import Rng, derive_seed, fresh_seed
 from typedpipes.hints import Hint
+from typedpipes.iter.mapping import Module
 from typedpipes.map.sources import as_map_pipe
 
 __all__ = ["Batcher", "Mapper", "Shuffler"]
@@ -50,6 +51,8 @@ class Mapper[U](MapDataPipe[U], kind="map"):
     """
 
     @overload
+    def __init__[T](self, datapipe: MapDataPipe[T], fn: Module[T, U]) -> None: ...
+    @overload
     def __init__[T](self, datapipe: MapDataPipe[T], fn: Callable[[T], U]) -> None: ...
     @overload
     def __init__(self, datapipe: MapDataPipe[U]) -> None: ...
@@ -66,7 +69,7 @@ class Mapper[U](MapDataPipe[U], kind="map"):
             return self.fn(element)
         except Exception as error:
             source = source_text(stated_source(element))
-            raise located(error, self, index=index, source=source)  # noqa: B904
+            raise located(error, self, index=index, source=source, element=element)  # noqa: B904
 
     def __len__(self) -> int:
         return len(self.datapipe)
@@ -85,7 +88,7 @@ class Batcher[T](MapDataPipe[DataChunk[T]], kind="map"):
         datapipe: MapDataPipe[T],
         batch_size: int,
         drop_last: bool = False,
-        wrapper_class: type[list[Any]] = DataChunk,
+        wrapper_class: Callable[[list[T]], object] = DataChunk,
     ) -> None:
         self.datapipe = as_map_pipe(datapipe)
         self.batch_size = at_least("batch_size", batch_size, 1)

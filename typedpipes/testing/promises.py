@@ -157,7 +157,10 @@ class _Trial:
         count = min(len(list(self._pass(source))), _INPUTS_TRIED)
         if len(together := outputs(0, count)) < self._limit and together == outputs(0, count):
             apart = [each for start in range(count) for each in outputs(start, start + 1)]
-            subject = f"{stage_text(op)}, keeps state between inputs, which kind={contract_of(op).kind!r} rules out: given them one by one, it"
+            subject = (
+                f"{stage_text(op)}, keeps state between inputs, so its kind is 'whole'. Given "
+                "them one by one, it"
+            )
             _compare(together, apart, subject)
 
     def check_second_pass(self) -> None:

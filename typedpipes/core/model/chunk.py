@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from typedpipes.hints import Hint
+from typedpipes.hints import Hint, signature_of, substitute
 
 
 class DataChunk[T](list[T]):
@@ -28,7 +28,9 @@ def batch_type(wrapper_class: Any, element: Hint) -> Hint:
     """The type of a batch that `wrapper_class` makes."""
     if wrapper_class in (DataChunk, list):
         return wrapper_class[element]
-    return wrapper_class if isinstance(wrapper_class, type) else Any
+    if isinstance(wrapper_class, type):
+        return wrapper_class
+    return substitute(signature_of(wrapper_class).returns, {})
 
 
 def batch_count(length: int, batch_size: int, drop_last: bool) -> int:

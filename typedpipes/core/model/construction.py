@@ -31,7 +31,7 @@ _FEW = 32
 _TEXT_WIDTH = 40
 #: Any other parameter's text may be a password, and is not shown.
 _PUBLIC_TEXT = re.compile(
-    r"root|masks|mode|iterable|sequence|argument|on_error|delimiter|encoding|errors|positions"
+    r"root|masks|mode|iterable|sequence|argument|on_error|delimiter|encoding|errors|positions|target"
     r"|\w+_(col|type|rule)|handlers"
 )
 

@@ -31,8 +31,14 @@ from typedpipes.core.run.rng import derive_seed
 from typedpipes.core.run.settings import WHOLE
 from typedpipes.core.typecheck.declarations import declared_type
 from typedpipes.core.typecheck.edges import check_edges
-from typedpipes.core.typecheck.element_types import element_type_of, revise, solved_types
-from typedpipes.hints import Hint, format_hint, issubtype, require_hint, substitute
+from typedpipes.core.typecheck.element_types import (
+    binding_type_of,
+    element_type_of,
+    revise,
+    solved_types,
+)
+from typedpipes.hints import Hint, format_hint, require_hint, substitute
+from typedpipes.hints.relations.overlap import may_fit
 lazy from typedpipes.core.inspect.observing import DEFAULT_LIMIT, Observation, observe
 
 if TYPE_CHECKING:
@@ -66,7 +72,13 @@ class _ElementType:
     def __get__(self, pipe: Node | None, cls: type[Node]) -> Hint:
         if pipe is not None:
             return element_type_of(pipe)
-        return substitute(declared_type(cls), {}) if hasattr(cls, "_is_iter_pipe") else Any
+        if not hasattr(cls, "_is_iter_pipe"):
+            return Any
+        variables = getattr(cls, "__type_params__", ())
+        defaults = {
+            each: substitute(each.__default__, {}) for each in variables if each.has_default()
+        }
+        return substitute(declared_type(cls), defaults)
 
 
 class Pipe(Node, metaclass=PipeMeta):
@@ -96,7 +108,7 @@ class Pipe(Node, metaclass=PipeMeta):
         <class 'int'>
         """
         hint = require_hint(expected_type)
-        if not issubtype(hint, self.element_type):
+        if not may_fit(hint, binding_type_of(self)):
             raise TypeError(
                 f"Expected `expected_type` as a subtype of {format_hint(self.element_type)}, "
                 f"but found {format_hint(hint)}; `reinforce_type` can only narrow"
@@ -276,8 +288,8 @@ class IterDataPipe(Pipe, IterableDataset[T_co], _IterMethods):
 
         def __getitem__(self, index):
             raise TypeError(
-                f"{name_of(self)} is a stream, which has no indices. Use `next(iter(pipe))` for its "
-                "first element, or `list(pipe.header(n))` for the first n"
+                f"{name_of(self)} is a stream, which has no indices. Use `next(iter(pipe))` for "
+                "its first element, or `list(pipe.header(n))` for the first n"
             )
 
     def __add__(self, other: Dataset[T_co]) -> IterDataPipe[T_co]:  # type: ignore[override]

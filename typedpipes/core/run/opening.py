@@ -133,7 +133,8 @@ def _op(
     """The op's own loop, over inputs that begin at `starts`."""
     stage, settings = run.stage, run.stage.settings
     if stage.borrowed is not None:
-        return iter(stage.borrowed)
+        lent: Input = stage.borrowed
+        return iter(lent)
 
     seeded = None
     if stage.seeded:

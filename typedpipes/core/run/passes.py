@@ -17,6 +17,7 @@ from typedpipes.core.run.rng import Rng, derive_seed
 from typedpipes.core.run.save_points import Position, SavePoint, Start, Tally, paced
 from typedpipes.core.run.settings import SkippedRecord
 from typedpipes.core.run.stages import Stage
+from typedpipes.core.typecheck.edges import MISSING
 from typedpipes.formats.io.faults import is_machine_fault
 from typedpipes.hints import ValidationError
 
@@ -68,7 +69,7 @@ class Pass:
         self.yielded = 0
         #: In a debug run, what the stages below ask of an op that passes its inputs through.
         self.wanted: list[Any] = []
-        known = stage.contract.kind is not None
+        known = stage.contract.splittable or stage.contract.holds > 0
         self.trail = Trail(stage.contract.holds, known_op=known) if self.tracing else None
         self.on_error = stage.on_error
         self.skipped = SkipLog(stage.pipe) if self.on_error == "skip" else None
@@ -97,8 +98,8 @@ class Pass:
     ) -> None:
         """Note that the op can make its next output and all later ones from `state`, a JSON value.
 
-        It will then be given the inputs that it has not read yet. With `reread` it is given the last
-        one again, and with `inputs` those from earlier results of `position_of`.
+        It will then be given the inputs that it has not read yet. With `reread` it is given the
+        last one again, and with `inputs` those from earlier results of `position_of`.
         """
         if self.saves:
             self.note(self.tally.value, state, inputs or self.input_positions(int(reread)))
@@ -195,7 +196,8 @@ class Pass:
             if index is None:
                 in_step = source is None and self.trail.read and not self.stage.contract.holds
                 index = self.trail.read - 1 if in_step else self.yielded
-        return located(error, self.stage.pipe, index=index, source=source_text(found, path))
+        text, cause = source_text(found, path), element if source is None else MISSING
+        return located(error, self.stage.pipe, index=index, source=text, element=cause)
 
     def input_positions(self, back: int = 0) -> list[Position]:
         """Where the op is in each of its sources."""

@@ -89,7 +89,8 @@ def _nested_in(outer: Pass, graph: Graph) -> Settings:
     settings = Settings(nested=True, on_error=around.on_error, journal=journal)
     settings.outer_part = outer.stage.skip_key[1]
     settings.format, settings.swaps = around.format, around.swaps
-    if around.format == 1 and format_1.needs_seed(graph):
+    is_wrapped = outer.stage.indexes and not outer.stage.inputs  # A map-style pipe, read whole.
+    if format_1.needs_seed(graph) if around.format == 1 else is_wrapped:
         outer.nested_runs += 1
         settings.seed = derive_seed(outer.seed(), outer.nested_runs)
     return settings

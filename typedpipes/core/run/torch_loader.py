@@ -54,7 +54,7 @@ def _in_main_process(pipe: Node) -> Settings:
     for _ in range(_FRAMES):
         if frame.f_code.co_name == "__init__" and "loader" in frame.f_code.co_varnames:
             loader, iterator = frame.f_locals["loader"], frame.f_locals.get("self")
-            if isinstance(loader, DataLoader) and loader.dataset is pipe:
+            if isinstance(loader, DataLoader) and id(loader.dataset) == id(pipe):
                 epoch = _epochs_begun[loader] = _epochs_begun.get(loader, -1) + 1
                 return Settings(
                     seed=getattr(iterator, "_base_seed", None),  # Drawn from its `generator`.
