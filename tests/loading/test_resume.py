@@ -135,7 +135,7 @@ def test_functions_are_not_called_for_skipped_elements(rest, often):
     resumed = fresh()
     resumed.load_state_dict(loader.state_dict())
     assert len(list(resumed)) == batches // 5
-    assert len(calls) == 8
+    assert 8 <= len(calls) < 12  # Below a shuffle, the last batch is made again.
 
 
 def test_decoding_is_skipped_and_a_sequence_seeks(tmp_path, often):

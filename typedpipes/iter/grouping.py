@@ -185,7 +185,8 @@ class ByKeyGrouper[T](
     >>> list(files.group_by_key(group_size=2))
     [[('a.cls', 2), ('a.png', 0)], [('b.cls', 3), ('b.png', 1)]]
 
-    By default a group is sorted by path, with text and JSON files last. One that is incomplete at the end is an error.
+    By default a group is sorted by path, with text and JSON files last. One that is incomplete at
+    the end is an error.
     """
 
     def __init__(

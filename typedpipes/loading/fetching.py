@@ -34,6 +34,7 @@ from typedpipes.core.run.process import process_rank
 from typedpipes.core.run.rng import derive_seed
 from typedpipes.core.run.save_points import Position, Start
 from typedpipes.core.run.settings import Journal, Settings
+from typedpipes.core.run.sharding import COMPARED
 from typedpipes.core.run.starting import planned, run_with
 from typedpipes.loading.batching import Batching
 from typedpipes.loading.progress import Layout, SplitState
@@ -151,7 +152,7 @@ class _Stream:
         self.batches, self.rng = batches, rng
         self.tail: list[Any] = []
         self.report: Callable[[], Report] | None = None
-        self.due = 0.0
+        self.reports, self.due = 0, 0.0
 
 
 class IterableFetcher(Fetcher):
@@ -175,8 +176,10 @@ class IterableFetcher(Fetcher):
         report = None
         if stream.report and ((now := perf_counter()) >= stream.due or batch is _END):
             report = stream.report()
+            stream.reports += 1
             is_cheap = self.epoch.worker is None and self.batching.size is not None
-            stream.due = now if is_cheap else now + _SECONDS_BETWEEN_REPORTS
+            if stream.reports > COMPARED and not is_cheap:  # Until then the digests are growing.
+                stream.due = now + _SECONDS_BETWEEN_REPORTS
         return (END, stream.tail, report) if batch is _END else (BATCH, batch, report)
 
     def _activate(self, rng: PrivateRng | None) -> None:

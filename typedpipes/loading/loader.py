@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from multiprocessing.context import BaseContext
 from typing import (
-    TYPE_CHECKING,
     Any,
     NamedTuple,
     Self,
@@ -20,6 +19,7 @@ from weakref import WeakSet
 
 import torch
 from torch.utils.data import Dataset, DistributedSampler, IterableDataset
+lazy from torch.distributed import ProcessGroup
 
 from typedpipes.core.model.arguments import at_least, function, none_or_at_least
 from typedpipes.core.model.levels import current_level
@@ -29,6 +29,7 @@ from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.run.rng import derive_seed, fresh_seed
 from typedpipes.core.run.settings import FORMAT
 from typedpipes.hints import Hint
+from typedpipes.iter.collating import Numeric, Pad
 from typedpipes.loading.batching import Batching
 from typedpipes.loading.checkpoints.keeper import Keeper
 from typedpipes.loading.collectives import RankGroup, rank_in
@@ -43,11 +44,6 @@ from typedpipes.loading.splits import Digests, InProcess, RankSplits, Server
 from typedpipes.loading.stats import LoaderStats
 lazy from typedpipes.core.inspect.observing import Observation
 lazy from typedpipes.loading.workers.processes import Workers
-
-if TYPE_CHECKING:
-    from torch.distributed import ProcessGroup
-
-    from typedpipes.iter.collating import Numeric, Pad
 
 
 class _Options(TypedDict, total=False):

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from operator import length_hint
 from typing import Any
 
@@ -11,7 +11,7 @@ from typedpipes.core.model.levels import Level
 from typedpipes.core.model.node import has_functions
 from typedpipes.core.run.opening import open_pass
 from typedpipes.core.run.passes import Pass
-from typedpipes.core.run.save_points import Position, Start
+from typedpipes.core.run.save_points import Position, Start, Tally, selected
 from typedpipes.core.run.settings import FORMAT, Settings
 from typedpipes.core.run.stages import Stage
 from typedpipes.core.run.torch_loader import worker_epochs
@@ -28,6 +28,8 @@ class Run:
         self.stage = planner(settings)
         #: It opens the last stage at `start`, and then drops elements up to `skip`.
         self.start, self.skip = Start(), 0
+        #: The stream is known to have had `skip` elements.
+        self.must_arrive = False
         self.last: Pass | None = None
         self.step = partial(next, iter(()))
         self.closed = False
@@ -39,7 +41,7 @@ class Run:
         """Begin after `skip` elements, by way of a position before that if one was saved."""
         self.skip = skip
         if position is not None:
-            self.start = Start.at(position)
+            self.start, self.must_arrive = Start.at(position), True
         elif not any(has_functions(s.pipe) and not s.one_to_one for s in self.stage.upstream()):
             # No code decides on the elements, so it does no harm to leave out calls that may draw.
             self.start = Start(first=skip)
@@ -50,8 +52,12 @@ class Run:
         self.last = Pass(self.stage, self.level, self.start)
         context = self.last.context()
         elements = context.run(open_pass, self.last)
-        behind = self.skip - self.start.first
-        self.read_from(islice(elements, behind, None) if behind else elements)
+        if self.skip > self.start.first:
+            passed, end = Tally(self.start.first), Position(None, self.skip * self.must_arrive)
+            elements = selected(
+                passed.over(elements), Start(end, self.skip), passed, self.stage.ended_early
+            )
+        self.read_from(elements)
         del elements
         # `repeat` counts down as it goes, which gives the position at no cost.
         self.steps = repeat(self.step, sys.maxsize)

@@ -11,7 +11,7 @@ from typedpipes.core.model.shard import Shard
 from typedpipes.core.run.rng import BLOCK, Rng
 
 #: How many of a stream's first elements are compared.
-_COMPARED = 8
+COMPARED = 8
 
 
 def shard_mask(shard: Shard, offset: int, seed: int | None, length: int | None) -> Iterator[bool]:
@@ -44,7 +44,7 @@ def digested[T](elements: Iterator[T], note: Callable[[str], object]) -> Iterato
 
     def first_few() -> Iterator[T]:
         text = ""
-        for element in islice(elements, _COMPARED):
+        for element in islice(elements, COMPARED):
             text += hashlib.blake2b(content_of(element), digest_size=2).hexdigest()
             note(text)
             yield element

@@ -129,8 +129,9 @@ class Stage:
 
     def ended_early(self) -> Exception:
         """The error for a stream that no longer reaches a saved position."""
+        *_, top = self.upstream()
         return RuntimeError(
-            f"The data at {self.text}, now ends before the place where the checkpoint was saved. "
+            f"The data from {top.text}, now ends before the place where the checkpoint was saved. "
             "Restore the data, or start a new epoch with `set_epoch`"
         )
 
