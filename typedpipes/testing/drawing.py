@@ -31,7 +31,7 @@ from typedpipes.hints import (
     type_arguments,
 )
 from typedpipes.hints.model.arrays import ARRAYS, DTypes, dtype_name
-from typedpipes.hints.model.constraints import Constraint, constraints_of
+from typedpipes.hints.model.constraints import Constraint, Jaxtyping, constraints_of
 from typedpipes.hints.model.forms import Form, forms_of
 from typedpipes.hints.model.generics import layout_of
 from typedpipes.hints.model.records import protocol_members
@@ -177,7 +177,7 @@ class Drawing:
             f"there is no way to make a {cls.__name__}. Fake a simpler type, and `map` it"
         )
 
-    def _moment(self, cls: type, limits: Limits) -> Any:
+    def _moment(self, cls: Any, limits: Limits) -> Any:
         zone = self._choice([None, datetime.UTC])  # A `Timezone` is met on a later attempt.
         if cls is datetime.time:
             return datetime.time(*self.rng.integers((24, 60, 60)).tolist(), tzinfo=zone)
@@ -186,6 +186,7 @@ class Drawing:
             low = high - _YEAR
         elif low is None:
             low = datetime.timedelta() if cls is datetime.timedelta else cls(2020, 1, 1)
+            low = low.replace(tzinfo=zone) if cls is datetime.datetime else low
         return low + (_YEAR if high is None else high - low) * self.rng.random()
 
     def _record(self, form: Form, hints: dict[str, Hint]) -> Any:
@@ -234,7 +235,7 @@ class Drawing:
             return array(self.rng, limits, (), self._dtype(False, [DTypes(names)]))[()]
         is_tensor = issubclass(cls, torch.Tensor)
         dtype = self._dtype(is_tensor, [c for c in constraints if isinstance(c, DTypes)])
-        values = array(self.rng, limits, self._shape(constraints), dtype)
+        values = array(self.rng, limits, self._shape(cls, constraints), dtype)
         if cls in ARRAYS:
             return values
         return cls(values) if is_tensor else values.view(cls)
@@ -249,8 +250,14 @@ class Drawing:
                 return getattr(torch, name) if is_tensor else np.dtype(name)
         raise Unsatisfiable("no dtype is all that it asks for")
 
-    def _shape(self, constraints: list[Constraint]) -> list[int]:
-        shapes = [each for each in constraints if isinstance(each, Shape)] or [Shape("_")]
+    def _shape(self, cls: type, constraints: list[Constraint]) -> list[int]:
+        for each in constraints:
+            if isinstance(each, Jaxtyping):
+                words = each.annotation.dim_str.split()
+                return [size for word in words for size in self._jaxtyping_sizes(word)]
+        # A subclass, such as torchvision's `Image`, may refuse some ranks.
+        unstated = Shape("_ " * (1 if cls in ARRAYS else self._choice((1, 2, 3, 4))))
+        shapes = [each for each in constraints if isinstance(each, Shape)] or [unstated]
         rank = max(shape.least_rank for shape in shapes)
         if all(... in shape.dims for shape in shapes):
             rank += int(self.rng.integers(2))
@@ -259,6 +266,15 @@ class Drawing:
             self._size(dims, [] if axis else constraints)
             for axis, dims in enumerate(zip(*layouts, strict=True))
         ]
+
+    def _jaxtyping_sizes(self, word: str) -> list[int]:
+        """The axes for one word, which may be `*batch` or `n+1`, unlike those of a `Shape`."""
+        word = word.rpartition("=")[2].lstrip("#?")
+        if word == "..." or word.lstrip("*")[:1] in ("_", ""):
+            return [self._size([], [])]
+        code = compile(word.lstrip("*#?"), "<shape>", "eval")
+        names = [name for name in code.co_names if name not in ("min", "max")]
+        return [int(eval(code, {name: self._size([name], []) for name in names}))]
 
     def _size(self, dims: Sequence[object], constraints: list[Constraint]) -> int:
         """The size of one axis, which each of an array's shapes has a word for."""

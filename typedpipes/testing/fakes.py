@@ -10,7 +10,7 @@ from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.wrapper import IterableWrapper
 from typedpipes.core.run.rng import derive_seed
 from typedpipes.hints import Hint, Shape, format_hint, require_hint
-from typedpipes.hints.model.arrays import array_constraints
+from typedpipes.hints.model.constraints import Jaxtyping, constraints_of
 from typedpipes.hints.model.forms import forms_of, is_type
 from typedpipes.hints.model.syntax import Keyed
 from typedpipes.testing.drawing import Drawing, field_hints
@@ -70,8 +70,8 @@ def _size_names(hint: Hint) -> Iterator[str]:
     stack, seen = [hint], {Keyed(hint)}
     while stack and len(seen) < _MAX_HINTS:
         for form in forms_of(stack.pop()):
-            for constraint in array_constraints(form):
-                yield from constraint.names if isinstance(constraint, Shape) else ()
+            for each in constraints_of(form):
+                yield from each.names if isinstance(each, Shape | Jaxtyping) else ()
             inner = [*filter(is_type, form.args), *(field_hints(form) or {}).values()]
             stack += [each for each in inner if Keyed(each) not in seen]
             seen.update(map(Keyed, inner))

@@ -31,9 +31,9 @@ class Limits(NamedTuple):
         """The limits on values, or on lengths."""
         bounds = [c for c in constraints if isinstance(c, Bound) and c.of_length == length]
         conditions = (c.metadata for c in constraints if isinstance(c, Condition) and not length)
-        steps = (getattr(each, "multiple_of", None) for each in conditions)
+        steps = (c[1] for c in conditions if isinstance(c, tuple) and c[0] == "multiple_of")
         lower, upper = ([each for each in bounds if each.symbol[0] == side] for side in "><")
-        return cls(lower, upper, next(filter(None, steps), None))
+        return cls(lower, upper, next(steps, None))
 
     @property
     def ends(self) -> tuple[Any, Any]:
@@ -100,14 +100,9 @@ def array(rng: np.random.Generator, limits: Limits, shape: Sequence[int], dtype:
     result = torch.from_numpy(values).to(dtype) if is_tensor else values.astype(dtype)
     if "float" in name and (bounds := limits.lower + limits.upper):
         # Rounding to the dtype takes some numbers past a limit, so they become one that stayed.
-        inside: Any = _within(result, bounds[0])
+        inside: Any = bounds[0].compared(result)
         for bound in bounds[1:]:
-            inside &= _within(result, bound)
+            inside &= bound.compared(result)
         if inside.any():
             result[~inside] = result[inside][0].item()
     return result
-
-
-def _within(values: Any, bound: Bound) -> Any:
-    beyond = values > bound.limit if bound.symbol[0] == ">" else values < bound.limit
-    return beyond | (values == bound.limit) if "=" in bound.symbol else beyond
