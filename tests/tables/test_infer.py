@@ -109,7 +109,7 @@ def test_parquet(paths):
 def test_tar(paths):
     source = infer([paths["tar"]])
     assert 'Annotated[torch.Tensor, Shape("3 h 8"), torch.uint8]' in source
-    assert 'Annotated[NDArray[np.int16], Shape("h n")]' in source
+    assert 'Annotated[NDArray[np.int16], Shape("h w")]' in source
     assert '"txt": NotRequired[str]' in source
     samples = opened(paths["tar"]).load_from_tar().webdataset().decode(into=defined(source))
     assert [sample["json.gz"] for sample in samples] == [{"k": [1]}] * 2

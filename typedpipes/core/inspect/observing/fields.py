@@ -9,7 +9,9 @@ from typedpipes.core.inspect.observing.summaries import Arrays, Size, Summary
 from typedpipes.hints import printable
 from typedpipes.hints.display.redaction import redact
 
-_EACH = "[*]"
+EACH = "[*]"
+#: Fewer values than this may be alike by chance.
+ENOUGH = 20
 
 
 @dataclass
@@ -37,7 +39,7 @@ class FieldObservation:
     @property
     def key(self) -> tuple[str, bool]:
         """What stays the same when a field is batched or collated."""
-        return self.name.replace(_EACH, "").removeprefix("."), self.is_container
+        return self.name.replace(EACH, "").removeprefix("."), self.is_container
 
     @property
     def title(self) -> str:
@@ -48,7 +50,9 @@ class FieldObservation:
     def cells(self) -> dict[str, str]:
         """The type, dtype, shape and range as text."""
         sizes = (str(low) if low == high else f"{low}-{high}" for low, high in self.shape or ())
-        shape = "" if self.shape is None else f"({', '.join(sizes)})"
+        shape = ", ".join(sizes)
+        if self.shape is not None:
+            shape = f"({shape}{',' * (len(self.shape) == 1)})" if self.arrays else f"len {shape}"
         numbers = " to ".join(dict.fromkeys(map(number_text, self.range or ())))
         if self.numbers and self.numbers.nonfinite:
             numbers = f"{numbers}, NaN/inf".removeprefix(", ")
@@ -86,23 +90,29 @@ class StageObservation:
         if self.fields and keys & {each.key for each in inputs}:
             gone = (each for each in inputs if each.key not in keys and not each.is_container)
             self.removed = list(dict.fromkeys(each.title for each in gone))
-        sees_all = self.elements_in == self.elements_out
+        sees_all, is_many = self.elements_in == self.elements_out, self.elements_out >= ENOUGH
         for each in self.fields:
-            changes = [_changes(old, each, sees_all) for old in inputs if old.key == each.key]
+            changes = [
+                _changes(old, each, sees_all, is_many) for old in inputs if old.key == each.key
+            ]
             each.changed = min(changes, key=len, default=["new"])
 
 
-def _changes(old: FieldObservation, new: FieldObservation, sees_all: bool) -> list[str]:
+def _changes(
+    old: FieldObservation, new: FieldObservation, sees_all: bool, is_many: bool
+) -> list[str]:
     def differ(before: Sequence[tuple[float, float]], after: Sequence[tuple[float, float]]) -> bool:
         if sees_all or len(before) != len(after):
             return before != after
         # A stage that drops or holds elements narrows a range without changing any value.
         return any(b[0] < a[0] or b[1] > a[1] for a, b in zip(before, after, strict=True))
 
+    sizes = zip(old.shape or [], new.shape or [], strict=False)
+    fixes_a_size = is_many and any(a[0] != a[1] and b[0] == b[1] for a, b in sizes)
     found = {
         "type": old.type != new.type,
         "dtype": old.dtype != new.dtype,
-        "shape": differ(old.shape or [], new.shape or []),
+        "shape": fixes_a_size or differ(old.shape or [], new.shape or []),
         "range": differ([old.range] if old.range else [], [new.range] if new.range else []),
     }
     return [aspect for aspect, differs in found.items() if differs]
@@ -125,7 +135,7 @@ def fields_in(seen: Summary, name: str = "", optional: bool = False) -> Iterator
         yield _with_numbers(row, arrays.range)
     if seen.length and seen.items:
         kind, shape = _named(seen.sequences), _shape([seen.length])
-        inner = list(fields_in(seen.items, name + _EACH))
+        inner = list(fields_in(seen.items, name + EACH))
         if len(inner) == 1 and seen.items.scalars:
             row = inner.pop()
             row.name, row.type, row.shape, row.optional = (
@@ -144,7 +154,7 @@ def fields_in(seen: Summary, name: str = "", optional: bool = False) -> Iterator
             yield from fields_in(each, _joined(name, names[at]) if names else f"{name}[{at}]")
     if seen.entries:
         yield FieldObservation(name, _named(seen.records), optional=optional, is_container=True)
-        yield from fields_in(seen.entries[1], name + _EACH)
+        yield from fields_in(seen.entries[1], name + EACH)
     for key, each in seen.fields.items():
         yield from fields_in(each, _joined(name, key), each.count < seen.record_count)
 

@@ -4,7 +4,7 @@ import io
 import re
 import types
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from types import NoneType
 from typing import Any, Literal, NotRequired, Protocol, TypedDict
@@ -33,6 +33,7 @@ class Inference:
     #: The classes that were made, each after those that it uses.
     classes: list[type] = field(default_factory=list)
     _names: set[str] = field(default_factory=set)
+    #: By the axis's history. Each record and tuple binds names of its own.
     _axis_names: dict[int, str] = field(default_factory=dict)
 
     def hint(self, seen: Summary, name: str, batch_sizes: frozenset[int] = frozenset()) -> Hint:
@@ -45,7 +46,8 @@ class Inference:
         if seen.length:
             members += self._sequences(seen, seen.length, f"{name}Item", batch_sizes)
         for positions in seen.tuples.values():
-            items = [self.hint(each, f"{name}Item", batch_sizes) for each in positions]
+            inner = replace(self, _axis_names={})
+            items = [inner.hint(each, f"{name}Item", batch_sizes) for each in positions]
             members.append(subscript(tuple, tuple(items)))
         if seen.record_count:
             is_alias = not seen.depth and seen.record_count < seen.count
@@ -73,9 +75,8 @@ class Inference:
     ) -> list[Hint]:
         is_batch = not seen.columns and length.high in batch_sizes
         inner = batch_sizes - {length.high} if is_batch else batch_sizes
-        item = union_of(
-            self.hint(each, name, inner) for each in seen.columns or [seen.items] if each
-        )
+        items = filter(None, [*(seen.columns or ()), seen.items])
+        item = union_of(self.hint(each, name, inner) for each in items)
         is_fixed = self.strict and length.fixed and not is_batch and seen.count > 1
         return [
             annotate(subscript(cls, arguments), (Len(length.low, length.low),) * bool(is_fixed))
@@ -93,7 +94,8 @@ class Inference:
             limits = arrays.range.constraints(
                 complete=self.complete, is_image=bool(arrays.channels)
             )
-        if dtypes == ["uint8"] and arrays.range.classes(self.complete) in (None, range(256)):
+        is_unsigned = all(name.startswith("uint") for name in dtypes)
+        if is_unsigned and arrays.range.classes(self.complete) in (None, range(256)):
             limits = []  # The dtype says as much.
         if kind is torch.Tensor:
             dtype = [getattr(torch, dtypes[0])] if len(dtypes) == 1 else []
@@ -104,6 +106,8 @@ class Inference:
 
     def _shape(self, arrays: Arrays, axes: list[Size], batch_sizes: frozenset[int]) -> Shape:
         usual = "hwc" if arrays.channels == "last" else "chw" if len(axes) in (3, 4) else ""
+        if len(axes) == 2 and all(not axis.fixed and axis.high not in batch_sizes for axis in axes):
+            usual = "hw"
         batch_axis = next((axis for axis in axes if axis.high in batch_sizes), None)
         words = [
             self._axis(axis, _BATCH_AXIS if axis is batch_axis else letter)
@@ -115,7 +119,9 @@ class Inference:
         if axis.fixed is not None and usual_name != _BATCH_AXIS:
             return str(axis.fixed)
         if axis.history not in self._axis_names:
-            self._axis_names[axis.history] = _unused(usual_name, set(self._axis_names.values()))
+            taken = set(self._axis_names.values())
+            free = (name for name in usual_name + "nmkji" if name not in taken)
+            self._axis_names[axis.history] = next(free, None) or _unused("n", taken)
         return self._axis_names[axis.history]
 
     def _record(self, seen: Summary, name: str, batch_sizes: frozenset[int]) -> Hint:
@@ -130,8 +136,9 @@ class Inference:
 
         name = _unused(name, self._names)
         self._names.add(name)
+        inner = replace(self, _axis_names={})
         hints = {
-            key: self.hint(values, name + _capitalized(key), batch_sizes)
+            key: inner.hint(values, name + _capitalized(key), batch_sizes)
             for key, values in seen.fields.items()
         }
         optional = {key for key in hints if seen.fields[key].count < seen.record_count}

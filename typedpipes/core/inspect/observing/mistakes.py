@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 
 from typedpipes.core.inspect.observing.fields import (
+    EACH,
+    ENOUGH,
     FieldObservation,
     StageObservation,
     number_text,
 )
 
-#: Fewer values than this may be alike by chance.
-_ENOUGH = 20
 _KEPT_SHARE = 0.05
 
 type Sign = Callable[[FieldObservation], object]
@@ -42,7 +42,8 @@ def flag_mistakes(stages: Sequence[StageObservation], *, complete: bool, batched
 def flag_dropping(stage: StageObservation) -> None:
     """Warn if a stage that could filter has kept next to nothing."""
     read, kept = stage.elements_in or 0, stage.elements_out
-    if read >= _ENOUGH and kept < read * _KEPT_SHARE and stage.is_unchanged:
+    reshapes = any("new" in each.changed for each in stage.fields)
+    if read >= ENOUGH and kept < read * _KEPT_SHARE and not reshapes:
         stage.warnings.append(f"It drops nearly everything: {kept:,} of {read:,} elements pass.")
 
 
@@ -59,7 +60,7 @@ def _signs(
         yield _is_unscaled, "is a float image on the scale of 0 to 255. Was it meant to be divided?"
     if _is_scaled_twice(field):
         yield _is_scaled_twice, "is an image that never exceeds 1/255. Was it divided twice?"
-    if field.is_constant and max(count, numbers.size if numbers and batched else 0) >= _ENOUGH:
+    if field.is_constant and max(count, numbers.size if numbers and batched else 0) >= ENOUGH:
         value = f"is always {number_text(field.range[0])}" if field.range else "never changes"
         if not field.name.endswith(("token_type_ids", "attention_mask", "__url__")):
             yield (lambda each: each.is_constant), f"{value} in this sample."
@@ -69,7 +70,8 @@ def _signs(
                 lambda each: each.range and each.range[0] == 1,
                 f"runs from 1 to {classes[-1]}. If these are classes, torch counts them from 0.",
             )
-        if batched and numbers.labels and numbers.uniform_rows > numbers.values / 2:
+        is_row_of_labels = numbers.labels and numbers.low <= 1 and EACH not in field.name
+        if batched and is_row_of_labels and numbers.uniform_rows > numbers.values / 2:
             yield (
                 lambda each: each.numbers and each.numbers.uniform_rows,
                 f"holds a single class in {numbers.uniform_rows:,} of {numbers.values:,} batches. "
@@ -100,8 +102,10 @@ def _is_channels_last(field: FieldObservation) -> bool:
 
 
 def _float_image_range(field: FieldObservation) -> tuple[float, float]:
-    is_float_image = field.arrays and field.arrays.channels and field.arrays.range.has_floats
-    return field.range if is_float_image and field.range else (0, 0)
+    arrays = field.arrays
+    if not (arrays and arrays.channels and arrays.range.has_floats and field.range):
+        return 0, 0
+    return (0, 0) if arrays.range.has_long_tail else field.range  # As a spectrogram has.
 
 
 def _is_unscaled(field: FieldObservation) -> bool:

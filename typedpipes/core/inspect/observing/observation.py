@@ -1,36 +1,40 @@
 """Running a sample of a pipe, and the result."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 from typing import Any
 
-from typedpipes.core.inspect.explaining import shown_graph, stage_name
+from typedpipes.core.inspect.explaining import stage_name
 from typedpipes.core.inspect.observing.fields import StageObservation, fields_in
 from typedpipes.core.inspect.observing.inference import Inference
 from typedpipes.core.inspect.observing.mistakes import flag_dropping, flag_mistakes
 from typedpipes.core.inspect.observing.rendering import as_html, as_json, as_text
-from typedpipes.core.inspect.observing.restoring import sandbox
 from typedpipes.core.inspect.observing.source import source_of
 from typedpipes.core.inspect.observing.summaries import Summary
+from typedpipes.core.inspect.observing.watching import Watcher, take_sample
 from typedpipes.core.model.arguments import none_or_at_least
 from typedpipes.core.model.construction import site_of
-from typedpipes.core.model.node import Node, contract_of, graph_of
-from typedpipes.core.run.settings import WHOLE, Settings
-from typedpipes.core.run.starting import run_with
-from typedpipes.core.typecheck.element_types import element_type_of
-from typedpipes.hints import Hint, ValidationError, compile_check, mismatch
+from typedpipes.core.model.node import Node, contract_of
+from typedpipes.hints import Hint
 
 DEFAULT_LIMIT = 200
-
-#: A stage that reads this many more inputs than it holds, and yields nothing, may never yield.
-_PATIENCE = 100_000
 
 
 @dataclass(frozen=True, repr=False)
 class Observation:
-    """What each stage yielded, sources first. It prints as a table, in a notebook too."""
+    """What each stage yielded, sources first. It prints as a table, in a notebook too.
+
+    >>> observation = IterableWrapper(range(8)).map(lambda n: {"share": n / 8}).observe()
+    >>> observation.stages[-1]["share"].range
+    (0.0, 0.875)
+    >>> issubinstance({"share": -1.0}, observation.element_type)
+    False
+
+    `stages` has each stage's counts, fields and warnings. `element_type` is a hint that fits the
+    sample, and `source` is that hint as Python to paste. If the pipe raised an error, it is in
+    `error`, and those two raise it again.
+    """
 
     stages: list[StageObservation]
     #: Whether the pipe ended within the limit.
@@ -83,109 +87,49 @@ class Observation:
         return as_html(self.stages, self.complete, self.error)
 
 
-class _Stalled(BaseException):
-    """Ends the sample. It is no `Exception`, so that no `on_error` takes it."""
-
-
-@dataclass
-class _Watcher:
-    """Takes in the elements of one stage."""
-
-    pipe: Node
-    sources: list[_Watcher]
-    readers: list[_Watcher] = field(default_factory=list)
-    summary: Summary = field(default_factory=Summary)
-    #: The inputs that it has read since it last yielded.
-    waited: int = 0
-    contradictions: int = 0
-    first_contradiction: ValidationError | None = None
-
-    def __post_init__(self) -> None:
-        self._declared = element_type_of(self.pipe)
-        self._fits = compile_check(self._declared)
-        self.patience = _PATIENCE + contract_of(self.pipe).holds
-        for source in self.sources:
-            source.readers.append(self)
-
-    def add(self, element: object) -> None:
-        self.summary.add(element)
-        if not self._fits(element):
-            self.contradictions += 1
-            self.first_contradiction = self.first_contradiction or mismatch(element, self._declared)
-        self.waited = 0
-        for reader in self.readers:
-            reader.waited += 1
-        if self.readers and all(reader.waited > reader.patience for reader in self.readers):
-            raise _Stalled
-
-
 def observe(
     pipe: Node, limit: int | None = DEFAULT_LIMIT, step: Callable[[], object] = lambda: None
 ) -> Observation:
     """Read `limit` elements in this process, calling `step` after each."""
-    limit = none_or_at_least("limit", limit, 1)
-    watchers: dict[int, _Watcher] = {}
-    for key, (each, sources) in shown_graph(pipe).items():
-        if each._is_iter_pipe:
-            watchers[key] = _Watcher(each, [watchers[id(s)] for s in sources if id(s) in watchers])
-
-    def watch(stage: Any, elements: Iterator[object]) -> Iterator[object]:
-        watcher = watchers.get(id(stage.pipe))
-        keeps_elements = not stage.inputs or contract_of(stage.pipe).fixed_input
-        for element in elements:
-            if watcher:
-                watcher.add(element)
-            yield box.lend(element) if keeps_elements else element
-
-    count, complete, error = 0, False, None
-    with sandbox(each for each, _ in graph_of(pipe).values()) as box:
-        elements = run_with(pipe, Settings(ranks=WHOLE, private=True, watch=watch))
-        try:
-            for _ in islice(elements, limit):
-                count += 1
-                step()
-            complete = count != limit
-        except _Stalled:
-            pass
-        except Exception as raised:  # What led up to an error is what its reader needs most.
-            error = raised
-        finally:
-            elements.close()
-    return _observation(list(watchers.values()), complete, error)
-
-
-def _observation(watchers: list[_Watcher], complete: bool, error: Exception | None) -> Observation:
-    stages: dict[int, StageObservation] = {}
+    watchers, complete, error = take_sample(pipe, none_or_at_least("limit", limit, 1), step)
     numbers = {id(watcher): number for number, watcher in enumerate(watchers, 1)}
+    stages: list[StageObservation] = []
     for watcher in watchers:
-        pipe, above = watcher.pipe, [stages[id(source)] for source in watcher.sources]
-        stage = stages[id(watcher)] = StageObservation(
-            stage_name(pipe),
-            site_of(pipe),
-            sources=[numbers[id(source)] for source in watcher.sources],
-            elements_in=sum(each.elements_out for each in above) if above else None,
-            elements_out=watcher.summary.count,
-            fields=list(fields_in(watcher.summary)),
-        )
-        if above:
-            stage.mark_changes([each for source in above for each in source.fields])
-        if contract_of(pipe).kind in ("map", "flat_map") and not contract_of(pipe).holds:
-            flag_dropping(stage)
-        if watcher.waited > watcher.patience:
-            stage.warnings.append(
-                f"It read {watcher.waited:,} elements without yielding one, so the sample ends."
-            )
-        first = watcher.first_contradiction
-        if first and not any(source.contradictions for source in watcher.sources):
-            stage.warnings.append(
-                f"{watcher.contradictions:,} of its elements contradict its declared type. {first}"
-            )
+        stages.append(_stage(watcher, [numbers[id(each)] for each in watcher.sources], stages))
 
     batchers = [each for each in watchers if "drop_last" in vars(each.pipe)]
-    flag_mistakes(found := list(stages.values()), complete=complete, batched=bool(batchers))
+    flag_mistakes(stages, complete=complete, batched=bool(batchers))
     batch_sizes = frozenset(
         each.summary.length.high
         for each in batchers
         if each.summary.length and not vars(each.pipe)["drop_last"]
     )
-    return Observation(found, complete, error, watchers[-1].summary, bool(batchers), batch_sizes)
+    return Observation(stages, complete, error, watchers[-1].summary, bool(batchers), batch_sizes)
+
+
+def _stage(
+    watcher: Watcher, sources: list[int], earlier: list[StageObservation]
+) -> StageObservation:
+    above, contract = [earlier[number - 1] for number in sources], contract_of(watcher.pipe)
+    stage = StageObservation(
+        stage_name(watcher.pipe),
+        site_of(watcher.pipe),
+        sources,
+        elements_in=sum(each.elements_out for each in above) if above else None,
+        elements_out=watcher.summary.count,
+        fields=list(fields_in(watcher.summary)),
+    )
+    if above:
+        stage.mark_changes([each for source in above for each in source.fields])
+    if contract.kind in ("map", "flat_map") and not contract.holds:
+        flag_dropping(stage)
+    if watcher.is_stalled:
+        stage.warnings.append(
+            f"It read {watcher.waited:,} elements without yielding one, so the sample ends."
+        )
+    if watcher.contradictions and not any(each.contradictions for each in watcher.sources):
+        stage.warnings.append(
+            f"{watcher.contradictions:,} of its elements contradict its declared type. "
+            f"{watcher.first_contradiction}"
+        )
+    return stage

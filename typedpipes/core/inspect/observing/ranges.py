@@ -17,6 +17,7 @@ _MAX_LABEL = 1024
 _IGNORED_LABELS = (-100, -1)
 #: A label that was seen less often than this may be the tail of a count, with more above it.
 _RECURRING = 5
+_COVERED = 0.9
 #: Fewer numbers than this say nothing of their scale.
 _ENOUGH = 30
 _SAMPLED_VALUES = 512
@@ -67,6 +68,8 @@ class Range:
     has_floats: bool = False
     #: How many values held a NaN or an infinity.
     nonfinite: int = 0
+    #: Some array's numbers could not be read, as a sparse tensor's.
+    unread: bool = False
     #: The least of the values' own highs.
     least_peak: float = math.inf
     #: No value has gone below an earlier one, so higher ones may well follow.
@@ -144,6 +147,7 @@ class Range:
         self.size += other.size
         self.squares += other.squares
         self.nonfinite += other.nonfinite
+        self.unread |= other.unread
         self.has_floats |= other.has_floats
         self.ascending &= other.ascending
         self.sample = (self.sample + other.sample)[:_SAMPLED_VALUES]
@@ -158,12 +162,22 @@ class Range:
             bins = min(bins, int(self.high - self.low) + 1)
         low, high = max(self.low, -_LARGEST), min(self.high, _LARGEST)
         shares = (np.concatenate(self.sample, dtype=float) - low) / (high - low or 1)
-        return np.histogram(shares, bins, (0, 1))[0].tolist()  # type: ignore[no-any-return]
+        return np.histogram(shares, bins, (0, 1))[0].tolist()
+
+    @property
+    def has_long_tail(self) -> bool:
+        """Whether the extremes lie far from most numbers, so that fresh data may go beyond."""
+        typical = math.sqrt(self.squares / (self.size or 1))
+        return max(-self.low, self.high) > typical * min(7, math.sqrt(self.size) / 2)
 
     def classes(self, complete: bool) -> range | None:
-        """The labels from 0 or 1 up, if every one was seen and no higher one is likely."""
+        """The labels from 0 or 1 up, if nearly all were seen and no higher one is likely."""
         seen = sorted(label for label in self.labels or () if label not in _IGNORED_LABELS)
-        if len(seen) < 2 or seen[0] not in (0, 1) or len(seen) != seen[-1] - seen[0] + 1:
+        if (
+            len(seen) < 2
+            or seen[0] not in (0, 1)
+            or len(seen) < _COVERED * (seen[-1] - seen[0] + 1)
+        ):
             return None
         settled = complete or (not self.ascending and self.high_at <= self.values / 2)
         recurs = self.labels is not None and self.labels[seen[-1]] >= _RECURRING
@@ -174,7 +188,7 @@ class Range:
 
         `complete` says that they are all the data, and not just its beginning.
         """
-        if self.nonfinite or not self.size:
+        if self.nonfinite or self.unread or not self.size:
             return []
         low, high = self._float_limits(is_image) if self.has_floats else self._int_limits(complete)
         if high is None:
@@ -200,11 +214,10 @@ class Range:
             limit = None
         elif peak <= 1:
             limit = 1
+        elif self.has_long_tail or peak > 1e6:
+            limit = None
         elif is_image and not signed and 128 <= peak <= 255:
             limit = 255
-        elif peak <= min(5 * math.sqrt(self.squares / self.size), 1e6) or is_image:
-            # With no long tail, what lies an order of magnitude away is on another scale.
-            limit = 10 ** math.ceil(math.log10(min(peak, _LARGEST) * 3))
-        else:
-            limit = None
+        else:  # What lies an order of magnitude away is on another scale.
+            limit = 10 ** math.ceil(math.log10(peak * 3))
         return (limit and -limit) if signed else 0, limit

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any
 
-from rich.cells import cell_len
+from rich.cells import cell_len, chop_cells
 
 from typedpipes.core.inspect.layout import clipped, columns, error_text, many
 from typedpipes.core.inspect.observing.fields import FieldObservation, StageObservation
@@ -27,7 +27,7 @@ _STYLE = """
 .typedpipes .stage th { background: #8882; border-top: 1px solid #8886 }
 .typedpipes .stage span { font-weight: normal; opacity: .7; margin-left: 1em }
 .typedpipes .stage span:last-child { float: right }
-.typedpipes mark { background: #3b82f638; color: inherit; border-radius: 3px; padding: 1px 4px }
+.typedpipes mark { background: #3b82f638; color: inherit; padding: 1px 3px; margin: 0 -3px }
 .typedpipes .warning td { background: #f59e0b30; font-family: inherit; white-space: pre-wrap }
 .typedpipes :is(img, svg) { display: inline; vertical-align: middle; margin: 0 3px 0 0 }
 .typedpipes img { image-rendering: pixelated; object-fit: contain }
@@ -56,7 +56,8 @@ def as_text(stages: Stages, complete: bool, error: Exception | None) -> str:
         lines.append(
             "Marks: * changed by the stage, + new, - removed, ? not always there, ! warning."
         )
-    return "\n".join(lines)
+    # `textwrap` counts characters, and some take two columns.
+    return "\n".join("\n".join(chop_cells(line, _WIDTH)) for line in lines)
 
 
 def _aligned(fields: list[FieldObservation]) -> list[str]:

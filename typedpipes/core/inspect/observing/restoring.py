@@ -1,91 +1,113 @@
 """Running a pipe in such a way that a later run finds everything as it was."""
 
 import copy
+import gc
+import io
 import random
 from collections import deque
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from itertools import chain
+from collections.abc import Iterator, Sequence, Sized
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 
-from typedpipes.core.model.node import Node
+from typedpipes.core.model.node import Node, attributes_of
+from typedpipes.formats.io.streams import with_own_streams
+from typedpipes.hints import field_names
 
 _CONTAINERS = (list, dict, set, deque)
-_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState, torch.Generator)
 _DEPTH = 6
+#: A larger container holds data, so it is not searched for generators.
+_SMALL = 64
+#: A larger array is a whole file or data set, which stages cut up rather than edit.
+_LARGEST_COPY = 2**26
 
 
-class Sandbox:
-    """Stands copies in for what a run would change or use up, and puts the originals back."""
+@contextmanager
+def restoring(pipes: Sequence[Node]) -> Iterator[None]:
+    """When the block ends, the random generators and the pipes' attributes are as they were."""
+    cuda: Any = torch.cuda
+    gpus = range(cuda.device_count()) if cuda.is_initialized() else []
+    with torch.random.fork_rng(gpus), ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state(legacy=False))
+        for held in _reachable(pipes):
+            _rewind_generator(held, undo)
+        # By the id of the original, so that what two pipes share stays shared.
+        stand_ins: dict[int, tuple[object, object]] = {}
+        for attributes in map(vars, pipes):
+            afterwards = dict(attributes)
+            undo.callback(attributes.update, afterwards)
+            undo.callback(attributes.clear)
+            for name, value in attributes.items():
+                if id(value) not in stand_ins:
+                    stand_ins[id(value)] = _stand_in(name, value, undo)
+                attributes[name], afterwards[name] = stand_ins[id(value)]
+        yield
 
-    def __init__(self, undo: ExitStack) -> None:
-        self._undo = undo
-        #: By the id of the original, so that what was shared stays shared.
-        self._stand_ins: dict[int, tuple[object, object]] = {}
-        self._rewound: set[int] = set()
 
-    def enter(self, pipe: Node) -> None:
-        """Give the pipe stand-ins for the state in its attributes."""
-        attributes, later = vars(pipe), {}
-        for name, value in attributes.items():
-            if id(value) not in self._stand_ins:
-                self._stand_ins[id(value)] = self._stand_in(value, name.startswith("_"))
-            attributes[name], later[name] = self._stand_ins[id(value)]
-        self._undo.callback(attributes.update, later)
-        self._undo.callback(attributes.clear)
+def _reachable(pipes: Sequence[Node]) -> list[object]:
+    """What the pipes hold, such as samplers and transforms, and what their functions refer to."""
+    found: dict[int, object] = {}
+    level: list[object] = list(pipes)
+    for _ in range(_DEPTH):
+        fresh = {id(each): each for each in level if id(each) not in found}
+        found |= fresh
+        level = [part for each in fresh.values() for part in _parts(each)]
+    return list(found.values())
 
-    def _stand_in(self, value: Any, is_private: bool) -> tuple[object, object]:
-        """What to use now, and what to use afterwards."""
-        if isinstance(value, Node) or callable(value):
-            return value, value
-        if _is_stream(value):
-            return self.lend(value), value
-        if isinstance(value, Iterator):
-            read: deque[object] = deque()
-            return self._recording(value, read), chain(_drained(read), value)
-        if isinstance(value, _GENERATORS) and not isinstance(value, random.SystemRandom):
-            return copy.deepcopy(value), value
-        if isinstance(value, _CONTAINERS):
-            return copy.copy(value), value
-        if is_private and _is_plain(value):  # Such as a cache, or a count of passes.
-            twin = copy.copy(value)
-            held = vars(twin).items()
-            vars(twin).update({k: copy.copy(v) for k, v in held if isinstance(v, _CONTAINERS)})
-            return twin, value
+
+def _parts(value: object) -> list[object]:
+    cls = type(value)  # Not `isinstance`, which makes a lazy proxy load.
+    if issubclass(cls, FunctionType):
+        function: Any = value
+        names = function.__globals__.keys() & function.__code__.co_names
+        cells = gc.get_referents(*function.__closure__ or ())
+        return [*cells, *(function.__globals__[name] for name in names), function.__defaults__]
+    if issubclass(cls, (list, tuple, dict, partial, MethodType)):
+        return [] if isinstance(value, Sized) and len(value) > _SMALL else gc.get_referents(value)
+    return [] if issubclass(cls, (type, ModuleType)) else list(attributes_of(value).values())
+
+
+def _rewind_generator(value: Any, undo: ExitStack) -> None:
+    cls = type(value)
+    if issubclass(cls, random.Random) and not issubclass(cls, random.SystemRandom):
+        undo.callback(value.setstate, value.getstate())
+    elif issubclass(cls, np.random.Generator):
+        undo.callback(setattr, value.bit_generator, "state", value.bit_generator.state)
+    elif issubclass(cls, np.random.RandomState):
+        undo.callback(value.set_state, value.get_state(legacy=False))
+    elif issubclass(cls, torch.Generator):
+        undo.callback(value.set_state, value.get_state())
+
+
+def _stand_in(name: str, value: Any, undo: ExitStack) -> tuple[object, object]:
+    """What an attribute holds during the run, and what it holds afterwards."""
+    if isinstance(value, Node) or callable(value):
         return value, value
-
-    def _recording(self, elements: Iterator[object], read: deque[object]) -> Iterator[object]:
-        for element in elements:
-            read.append(element)
-            yield self.lend(element)
-
-    def lend(self, element: Any, depth: int = _DEPTH) -> Any:
-        """An element that its source keeps, in a form that later stages may edit or read."""
-        if isinstance(element, torch.Tensor):
-            return element.clone()
-        if isinstance(element, np.ndarray):
-            return element.copy(order="K")
-        if _is_stream(element):
-            self._rewind_later(element)
-        elif depth and type(element) is dict:
-            return {key: self.lend(item, depth - 1) for key, item in element.items()}
-        elif depth and (type(element) in (list, tuple) or hasattr(type(element), "_make")):
-            make = getattr(element, "_make", type(element))
-            return make(self.lend(item, depth - 1) for item in element)
-        return element
-
-    def _rewind_later(self, stream: Any) -> None:
-        if id(stream) not in self._rewound and not stream.closed:
-            self._rewound.add(id(stream))
-            position = stream.tell()
-            self._undo.callback(lambda: stream.closed or stream.seek(position))
-
-
-def _is_stream(value: Any) -> bool:
-    return hasattr(type(value), "seekable") and (value.closed or value.seekable())
+    if isinstance(value, io.IOBase):
+        with suppress(OSError, ValueError):  # It can't seek, so it is an iterator like any other.
+            position = value.tell()
+            undo.callback(lambda: value.closed or value.seek(position))
+            return value, value
+    # A wrapped iterator is read once, but a hand-written one in a user's op may start again.
+    is_hand_written = isinstance(getattr(type(value), "__iter__", None), FunctionType)
+    if isinstance(value, Replay) or (
+        isinstance(value, Iterator) and (name == "iterable" or not is_hand_written)
+    ):
+        replay = Replay(value)
+        return replay.recording(), replay
+    if isinstance(value, _CONTAINERS):
+        return copy.copy(value), value
+    if name.startswith("_") and _is_plain(value):  # Such as a cache, or a count of passes.
+        twin = copy.copy(value)
+        held = vars(twin).items()
+        vars(twin).update({k: copy.copy(v) for k, v in held if isinstance(v, _CONTAINERS)})
+        return twin, value
+    return value, value
 
 
 def _is_plain(value: object) -> bool:
@@ -93,19 +115,52 @@ def _is_plain(value: object) -> bool:
     return cls.__bases__ == (object,) and hasattr(value, "__dict__") and not hasattr(cls, "__del__")
 
 
-def _drained[T](queue: deque[T]) -> Iterator[T]:
-    while queue:
-        yield queue.popleft()
+class Replay[T](Iterator[T]):
+    """A one-shot iterator, with the elements that were borrowed from it put back in front."""
+
+    def __init__(self, rest: Iterator[T]) -> None:
+        self._borrowed: deque[T] = deque()
+        self._rest = rest
+
+    def recording(self) -> Iterator[T]:
+        """Borrow elements."""
+        for element in self._rest:
+            self._borrowed.append(element)
+            yield lent(element, streams=True)
+
+    def __next__(self) -> T:
+        return self._borrowed.popleft() if self._borrowed else next(self._rest)
 
 
-@contextmanager
-def sandbox(pipes: Iterable[Node]) -> Iterator[Sandbox]:
-    """When the block ends, the global generators and the pipes are as they were."""
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []  # type: ignore[no-untyped-call]
-    with torch.random.fork_rng(gpus), ExitStack() as undo:
-        undo.callback(random.setstate, random.getstate())
-        undo.callback(np.random.set_state, np.random.get_state(legacy=False))
-        box = Sandbox(undo)
-        for pipe in pipes:
-            box.enter(pipe)
-        yield box
+def lent(element: Any, *, streams: bool) -> Any:
+    """A copy of an element that its source may keep, which later stages may edit or read."""
+    if streams:
+        with suppress(TypeError):  # A pipe or a socket can't be given to two readers.
+            element = with_own_streams(element)
+    return _copied(element, _DEPTH)
+
+
+def _copied(value: Any, depth: int) -> Any:
+    """Unlike `deepcopy`, it leaves alone the objects whose identity may matter."""
+    cls: Any = type(value)
+    if isinstance(value, torch.Tensor) and value.itemsize * value.numel() <= _LARGEST_COPY:
+        return value.clone()
+    if isinstance(value, np.ndarray) and value.nbytes <= _LARGEST_COPY:
+        return value.copy(order="K")
+    if not depth:
+        return value
+    if isinstance(value, dict):
+        twin = copy.copy(value)
+        for key, item in value.items():
+            if (copied := _copied(item, depth - 1)) is not item:
+                twin[key] = copied
+        return twin
+    if cls in (list, tuple) or (isinstance(value, tuple) and field_names(cls)):
+        return getattr(cls, "_make", cls)(_copied(item, depth - 1) for item in value)
+    if names := field_names(cls):
+        twin = copy.copy(value)
+        for name in names:  # Not through the constructor, which may convert a value again.
+            with suppress(TypeError, AttributeError):
+                object.__setattr__(twin, name, _copied(getattr(value, name), depth - 1))
+        return twin
+    return value

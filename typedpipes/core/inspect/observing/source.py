@@ -5,17 +5,19 @@ import re
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import pairwise
 from types import NoneType
-from typing import Annotated, Any, Literal, NotRequired, Union, get_args, get_origin, is_typeddict
+from typing import Annotated, Any, Literal, NotRequired, Union, get_args, is_typeddict
 
 import numpy as np
 import torch
 from annotated_types import Ge, Interval, Len
 from numpy.typing import NDArray
 
-from typedpipes.hints import Finite, Hint
+from typedpipes.hints import Finite, Hint, origin_of
 
 _WIDTH = 100
+_TOKENS = re.compile(r"""[][(),|]|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""")
 _FROM_IMPORTS = ("typing", "collections.abc")
 
 
@@ -59,7 +61,7 @@ class _Module:
         return f'{name} = {base}(\n    "{name}",\n    {{\n{body}    }}{closed},\n)'
 
     def text(self, hint: Hint) -> str:
-        origin, args = get_origin(hint), get_args(hint)
+        origin, args = origin_of(hint), get_args(hint)
         if origin is Union:
             return " | ".join(map(self.text, args))
         if origin is Annotated:
@@ -112,22 +114,27 @@ class _Module:
 
 
 def _wrapped(line: str) -> str:
-    """Break a long line inside its outer brackets, after each item that will not fit."""
-    head, bracket, rest = line.partition("[")
-    if len(line) <= _WIDTH or not bracket or not rest.endswith("]"):
+    """Break a long line inside its last pair of outer brackets, as a formatter would."""
+    if len(line) <= _WIDTH:
         return line
-    parts, depth, start = [], 0, 0
-    for at, char in enumerate(rest := rest[:-1]):
-        depth += (char in "[(") - (char in "])")
-        if depth < 0 or "Literal" in rest:  # Not one pair of brackets, or it holds users' text.
-            return line
-        if not depth and char in ",|":
-            cut = at + (char == ",")
-            parts.append(rest[start:cut].strip())
-            start = cut
-    indent = " " * (len(head) - len(head.lstrip()))
-    parts = [rest] if len(indent) + 4 + len(rest) <= _WIDTH else [*parts, rest[start:].strip()]
-    return "\n".join([f"{head}[", *(f"{indent}    {part}" for part in parts), f"{indent}]"])
+    depth, opened, closed, cuts = 0, 0, 0, list[int]()
+    for token in _TOKENS.finditer(line):
+        depth += (token[0] in "[(") - (token[0] in "])")
+        if token[0] == "[" and depth == 1:
+            opened, cuts = token.end(), []
+        elif token[0] == "]" and not depth:
+            closed = token.start()
+        elif token[0] in ",|" and depth == 1 and closed < opened:
+            cuts.append(token.end() if token[0] == "," else token.start())
+    if not closed:
+        return line
+    indent = " " * (len(line) - len(line.lstrip()))
+    parts = [line[opened:closed]]
+    if len(indent) + 4 + len(parts[0]) > _WIDTH:
+        parts = [line[start:end].strip() for start, end in pairwise([opened, *cuts, closed])]
+        parts[-1] += "," * any(part.endswith(",") for part in parts)
+    inner = (_wrapped(f"{indent}    {part}") for part in parts)
+    return "\n".join([line[:opened], *inner, indent + line[closed:]])
 
 
 def _can_be_attribute(key: str) -> bool:

@@ -161,6 +161,7 @@ class Summary:
     def _add_array(self, value: Any, stamp: int) -> None:
         kind = next(each for each in (*ARRAYS, Image.Image) if isinstance(value, each))
         numbers = _numbers_in(value)
+        shape: Sequence[int] | None
         if kind is Image.Image:
             dtype, shape = value.mode, (value.height, value.width)
         else:
@@ -171,6 +172,7 @@ class Summary:
             self.arrays[kind] = Arrays(kind if kind is Image.Image else type(value), set(), axes)
         arrays = self.arrays[kind]
         arrays.widen({dtype}, axes)
+        arrays.range.unread |= numbers is None
         if numbers is not None:
             arrays.range.add_array(numbers)
             is_image = numbers.size and (kind is Image.Image or channels_of(numbers.shape))
