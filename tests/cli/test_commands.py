@@ -9,7 +9,12 @@ from typedpipes.cli.commands import main
 
 PROJECT = """
     import time
-    from typing import TypedDict
+    from typing import Annotated, TypedDict
+    import numpy as np
+    import pydantic
+    import torch
+    from annotated_types import Le
+    from typedpipes import DataLoader2
     from typedpipes.iter import FileLister, IterableWrapper
     from typedpipes.map import SequenceWrapper
 
@@ -35,6 +40,20 @@ PROJECT = """
     mistyped = IterableWrapper("ab").map(slow)
     stops = IterableWrapper([1, 0, 2]).filter(lambda n: 1 / n > 0)
     number = 3
+    loader = DataLoader2(IterableWrapper(range(20)).map(slow), 8, num_workers=2)
+    untyped = IterableWrapper(range(5)).map(lambda n: n + 1).shuffle().batch(2)
+
+    class Share(pydantic.BaseModel):
+        value: float = pydantic.Field(le=1)
+
+    def out_of_range(make, hint):
+        values = IterableWrapper(range(1000)).map(lambda n: make(2 + n * 1.37**(n % 99)))
+        return values.validate(hint)
+
+    floats = out_of_range(float, Annotated[float, Le(1)])
+    scalars = out_of_range(np.float32, Annotated[np.float32, Le(1)])
+    tensors = out_of_range(lambda x: [torch.tensor([x])], list[Annotated[torch.Tensor, Le(1)]])
+    models = IterableWrapper(range(1000)).map(lambda n: Share(value=2 + n / 7))
 """
 
 
@@ -54,9 +73,14 @@ def run(tmp_path, monkeypatch, capsys):
     sys.modules.pop("project", None)
 
 
-@pytest.mark.parametrize(("target", "count"), [("project:clean", 10), ("project.py:indexed", 3)])
+@pytest.mark.parametrize(("target", "count"), [("project:clean", 10), ("project:loader", 3)])
 def test_check_of_clean_data(run, target, count):
     assert run("check", target) == (0, f"No problems; {count} elements came through.\n", "noise\n")
+
+
+def test_check_of_a_map_style_pipe(run):
+    status, out, _ = run("check", "project.py:indexed")
+    assert status == 0 and out.endswith("; 3 elements came through.\n")
 
 
 def test_check_goes_on_and_groups_by_cause(run):
@@ -77,6 +101,40 @@ def test_check_as_json(run):
     assert json.loads(run("check", "project:clean", "--json", "--limit", "2")[1])["elements"] == 2
 
 
+@pytest.mark.parametrize("target", ["floats", "scalars", "tensors", "models"])
+def test_values_out_of_range_have_one_cause(run, target):
+    report = json.loads(run("check", f"project:{target}", "--json")[1])
+    assert [problem["count"] for problem in report["problems"]] == [1000]
+
+
+def test_check_says_what_it_did_not_check(run):
+    status, out, _ = run("check", "project:untyped", "--limit", "2")
+    text = " ".join(out.split())
+    assert status == 0 and text.startswith("Not checked: map(<lambda>), added at project.py:")
+    assert "which yields DataChunk[Any] whatever follows the first 2 elements" in text
+    assert "becomes Any at map(<lambda>)" in text and ".into(" in text
+    assert text.endswith("No problems in what was checked; 2 elements came through.")
+    report = json.loads(run("check", "project:untyped", "--json")[1])
+    assert [each["yields"] for each in report["unchecked"]] == ["Any", "Any", "DataChunk[Any]"]
+
+
+def test_observe(run):
+    status, out, _ = run("observe", "project:loader")
+    assert status == 0 and "*int64" in out and "(4-8,)" in out and "\x1b" not in out
+    report = json.loads(run("observe", "project:clean", "--json", "--limit", "2")[1])
+    assert (report["complete"], report["stages"][-1]["elements_out"]) == (False, 2)
+    status, out, _ = run("observe", "project:stops")
+    assert status == 1 and "ZeroDivisionError" in out
+
+
+def test_infer_from_a_pipe(run):
+    status, out, _ = run("infer", "project.py:loader")
+    assert status == 0 and out.startswith("# Inferred from 3 elements. Use it as .validate(Batch)")
+    assert 'type Batch = Annotated[torch.Tensor, Shape("b"), torch.int64, Ge(0)]' in out
+    assert run("infer", "project:stops")[:2] == (1, "")
+    assert run("infer", "project:clean", "rows.jsonl")[0] == 2
+
+
 def test_check_reports_what_stops_the_run(run):
     for target, text in ("mistyped", "wants int"), ("stops", "ZeroDivisionError"):
         status, out, _ = run("check", f"project:{target}")
@@ -84,7 +142,7 @@ def test_check_reports_what_stops_the_run(run):
         assert "The run stopped at" in out and text in out
 
 
-@pytest.mark.parametrize("command", ["check", "profile"])
+@pytest.mark.parametrize("command", ["check", "observe", "profile"])
 @pytest.mark.parametrize(
     ("target", "message"),
     [
