@@ -1,4 +1,4 @@
-"""Train a digit classifier from tar shards, then find the one bad record in a copy of them.
+"""Train a digit classifier from tar shards, then find a bad record and a scaling mistake.
 
 The data is scikit-learn's copy of the test set of "Optical Recognition of Handwritten Digits", by
 E. Alpaydin, from the UCI Machine Learning Repository.
@@ -36,14 +36,21 @@ class Batch(TypedDict):
     cls: torch.Tensor
 
 
-def batches(folder: Path) -> IterDataPipe[Batch]:
+def samples(folder: Path) -> IterDataPipe[Sample]:
     return (
         FileLister(folder, "*.tar").shuffle().sharding_filter()
         .open_files("b").load_from_tar().webdataset()
         .shuffle(buffer_size=1000)
         .decode(into=Sample)
-        .batch(64).collate(into=Batch)
     )  # fmt: skip
+
+
+def batches(folder: Path) -> IterDataPipe[Batch]:
+    return samples(folder).batch(64).collate(into=Batch)
+
+
+def to_float(pixels: torch.Tensor) -> torch.Tensor:
+    return pixels.float()  # The mistake: this should also divide by 255.
 
 
 def write_shards(folder: Path, digits: list[tuple[NDArray[Any], int]]) -> Path:
@@ -99,6 +106,9 @@ def main(root: Path) -> None:
         list(DataLoader2(batches(write_shards(root / "copy", training)), None, num_workers=2))
     except ValidationError as error:
         print(f"ValidationError: {error}")
+
+    print("\nNow a stage that forgets to scale the pixels. No annotation speaks of that:\n")
+    print(samples(root / "train").map(to_float, input_col="png").observe())
 
 
 if __name__ == "__main__":
