@@ -39,7 +39,7 @@ from typedpipes.loading.epochs import delivered, raised, steps
 from typedpipes.loading.fetching import Epoch
 from typedpipes.loading.progress import EpochState, Layout, Progress, SplitState
 from typedpipes.loading.ranks import POLICIES, Policy, compare_notes
-from typedpipes.loading.sources import IndexedSource, IterableSource, PipeSource
+from typedpipes.loading.sources import source_for
 from typedpipes.loading.splits import Digests, InProcess, RankSplits, Server
 from typedpipes.loading.stats import LoaderStats
 lazy from typedpipes.core.inspect.observing import Observation
@@ -259,7 +259,9 @@ class DataLoader2[Out]:
         self.multiprocessing_context = multiprocessing_context
         self._has_sampler = sampler is not None or batch_sampler is not None
         batching = Batching(self.batch_size, self.drop_last, self.collate_fn, into, pad)
-        self._source = self._source_for(batching, sampler, batch_sampler)
+        self._source = source_for(
+            dataset, batching, self.shuffle, sampler, batch_sampler, self._splits_ranks
+        )
         self._source.batching.finish  # noqa: B018 (refuses a bad `into` or `pad` now)
         self.sampler, self.batch_sampler = self._source.sampler, self._source.batch_sampler
         is_own_way = isinstance(self.sampler, DistributedSampler) or self._source.has_own_generator
@@ -290,24 +292,6 @@ class DataLoader2[Out]:
     @property
     def _splits_ranks(self) -> bool:
         return self.ranks not in (None, "replicate")
-
-    def _source_for(
-        self, batching: Batching, sampler: object, batch_sampler: object
-    ) -> IterableSource:
-        dataset = self.dataset
-        if not isinstance(dataset, IterableDataset):
-            sampling = {"shuffle": self.shuffle, "sampler": sampler, "batch_sampler": batch_sampler}
-            return IndexedSource(dataset, batching, **sampling)
-        if self._has_sampler:
-            raise ValueError(
-                "An iterable dataset takes no `sampler` or `batch_sampler`; use `shuffle`, "
-                "`batch_size` and `ranks`"
-            )
-        if isinstance(dataset, IterDataPipe):
-            return PipeSource(dataset, batching, shuffle=self.shuffle)
-        if self.shuffle or self._splits_ranks:
-            raise ValueError("`shuffle` and `ranks` need a pipe: `IterableWrapper(dataset)`")
-        return IterableSource(dataset, batching)
 
     def _join_ranks(self) -> Shard:
         """This rank's shard. The first call among several ranks agrees on the seed."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, IterableDataset
 
 from typedpipes.core.model.chunk import batch_count
 from typedpipes.core.model.levels import Level
@@ -29,6 +29,31 @@ from typedpipes.loading.progress import Layout
 from typedpipes.map.sources import as_map_pipe
 
 type InitFn = Callable[[int], object] | None
+
+
+def source_for(
+    dataset: Any,
+    batching: Batching,
+    shuffle: bool,
+    sampler: object,
+    batch_sampler: object,
+    among_ranks: bool,
+) -> IterableSource:
+    """The kind of source that a loader's arguments call for."""
+    if not isinstance(dataset, IterableDataset):
+        return IndexedSource(
+            dataset, batching, shuffle=shuffle, sampler=sampler, batch_sampler=batch_sampler
+        )
+    if sampler is not None or batch_sampler is not None:
+        raise ValueError(
+            "An iterable dataset takes no `sampler` or `batch_sampler`; use `shuffle`, "
+            "`batch_size` and `ranks`"
+        )
+    if isinstance(dataset, IterDataPipe):
+        return PipeSource(dataset, batching, shuffle=shuffle)
+    if shuffle or among_ranks:
+        raise ValueError("`shuffle` and `ranks` need a pipe: `IterableWrapper(dataset)`")
+    return IterableSource(dataset, batching)
 
 
 class IterableSource:
