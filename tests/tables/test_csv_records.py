@@ -71,7 +71,7 @@ def test_a_file_as_people_save_it_gives_the_same_records(file, content):
         (int, "1\u00a0234", 1234),
         (float, "3", 3.0),
         (float, ".5", 0.5),
-        (float, "1.234", 1.234),
+        (float, "0.234", 0.234),
         (float, "0,125", 0.125),
         (float, "1,234.5", 1234.5),
         (float, "\u22121.234,5", -1234.5),
@@ -109,6 +109,11 @@ def test_a_file_as_people_save_it_gives_the_same_records(file, content):
         (str | float | int, "x", "x"),
         (UUID, "0" * 32, UUID(int=0)),
         (list[int], "[1, 2]", [1, 2]),
+        (list[str], "['a', 'b, c']", ["a", "b, c"]),
+        (list[str], "['a' 'b']", ["a", "b"]),
+        (list[list[float]], "[[ 1.  -2.5] [ 3.   4. ]]", [[1.0, -2.5], [3.0, 4.0]]),
+        (dict[int, bool | None], "{1: True, 2: None}", {1: True, 2: None}),
+        (tuple[int, str], "(1, 'a')", (1, "a")),
     ],
 )
 def test_cells(column, hint, cell, expected):
@@ -141,6 +146,11 @@ def test_cells(column, hint, cell, expected):
         (datetime, "1701011200000", "a number"),
         (Annotated[int, Ge(0)], "-1", "constraints"),
         (list[int], "[1, 2.5]", "2.5"),
+        (list[int], "[1 2 ... 9]", "neither JSON nor"),
+        (list[str], "['a' 'b', 'c']", "neither JSON nor"),
+        (list[int], "[len('a')]", "neither JSON nor"),
+        (float, "9007199254740993", "can't hold all its digits"),
+        (float, "1.500", "ambiguous: pass decimal="),
     ],
 )
 def test_bad_cells(column, hint, cell, message):
@@ -163,8 +173,8 @@ def test_options_settle_ambiguous_cells(column):
 
 @pytest.mark.usefixtures("any_chunk_size")
 def test_a_column_has_one_decimal_mark(column):
-    assert column(float, "12,5", "1.234", "1,234") == [12.5, 1234.0, 1.234]
-    for cells in (["1.234", "12,5"], ["12,5", "1.5"]):
+    assert column(float, "1,234", "12,5", "1.234,5") == [1.234, 12.5, 1234.5]
+    for cells in (["1.234", "12,5"], ["12,5", "1.5"], ["1.5"] * 200 + ["12,5"]):
         with pytest.raises(ValidationError, match="decimal="):
             column(float, *cells)
 
@@ -289,3 +299,14 @@ def test_a_row_that_spells_more_fields_than_the_header_drops_nothing(file, above
         list(table.parse_csv_as_dict(into=Row))
     rows = table.parse_csv_as_dict(into=Row, skip_lines=count)
     assert list(rows) == [{"word": "dog", "label": "2"}]
+
+
+@pytest.mark.parametrize("delimiter", [";", "\t", ","])
+@pytest.mark.parametrize("text", ["1.500", "1,500"])
+def test_no_two_files_read_one_number_differently(file, delimiter, text):
+    row, readings = TypedDict("Row", {"x": float} | {}), set()
+    for neighbour in ["12,5", "12.5", "1.234,5", "1,234.5", "1.234.567", "1,234,567", "7"]:
+        content = f'x{delimiter}n\n"{neighbour}"{delimiter}0\n"{text}"{delimiter}0\n'
+        rows = list(file(content).parse_csv_as_dict(into=row, on_error=lambda error: None))
+        readings |= {each["x"] for each in rows[1:]}
+    assert readings == {1.5}

@@ -1,9 +1,10 @@
 import enum
+import gzip
 import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired
 
@@ -17,7 +18,9 @@ from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
 from typedpipes import Finite, Shape, ValidationError
+from typedpipes.formats.json import files as json_files
 from typedpipes.formats.json.values import json_decoder, json_reader
+from typedpipes.iter import IterableWrapper
 
 
 class Point(TypedDict):
@@ -66,13 +69,17 @@ class Level(enum.Enum):
         (Point | Point3, '{"x": 1, "z": 2}', {"x": 1, "z": 2}),
         (list[int] | list[date], '["2024-01-02"]', [date(2024, 1, 2)]),
         (int | float, "1", 1),
+        (float, "1" + "0" * 23, 1e23),
+        (bytes, '"YWI="', b"ab"),
+        (datetime, '"2024-01-31T10:00"', datetime(2024, 1, 31, 10)),
+        (time, '"10:00"', time(10)),
         (tuple[Level, ...], '[1, "x"]', (Level.LOW, Level.HIGH)),
         (Literal[Level.LOW], "1", Level.LOW),
         (frozenset[int], "[1]", frozenset([1])),
         (Sequence[float], "[1]", [1.0]),
         (Mapping[int, str], '{"1": "a"}', {1: "a"}),
         (Decimal, "0.10000000000000000010", Decimal("0.10000000000000000010")),
-        (torch.Tensor, "[1, 2.5]", torch.tensor([1, 2.5])),
+        (torch.Tensor, "[1, 2.5]", torch.tensor([1, 2.5], dtype=torch.float64)),
         (Annotated[torch.Tensor, torch.uint8], "[]", torch.tensor([], dtype=torch.uint8)),
         (NDArray[np.float32] | None, "[[1]]", np.array([[1]], np.float32)),
     ],
@@ -91,7 +98,13 @@ def test_values(hint, document, expected):
         (list[Pair], '[{"x": 1}, {"y": 1}]', (1, "x")),
         (Tree, '{"x": 1, "y": [{"x": null}]}', ("y", 0, "x")),
         (Closed, '{"x": 1, "y": 2}', ("y",)),
-        (bytes, '"1234"', ()),
+        (bytes, '"not base64"', ()),
+        (datetime, '"1701011200000"', ()),
+        (Point, '{"x": 1, "y": 9007199254740993}', ("y",)),
+        (list[Pair], "[[1, 9007199254740993]]", (0, "y")),
+        (Annotated[torch.Tensor, torch.float32], "[16777217]", ()),
+        (NDArray[np.float64], "[9007199254740993]", ()),
+        (NDArray[np.uint64], "[-1]", ()),
         (bool, "1", ()),
         (dict[str, date], '{"a": "01/02/2024"}', ("a",)),
         (list[Annotated[int, Ge(0)]], "[0, -1]", (1,)),
@@ -181,4 +194,21 @@ def test_json_files(file):
 def test_bad_json_files(file, content, message):
     with pytest.raises(ValueError, match=message):
         list(file(content).parse_json_files())
-    assert list(file(content).parse_json_files(on_error="skip")) == []
+    assert list(file(content).concat(file("7")).parse_json_files(on_error="skip")) == [("data", 7)]
+
+
+@pytest.mark.parametrize("mode", ["r", "b"])
+def test_a_document_past_the_limit_is_refused_unread(tmp_path, monkeypatch, mode):
+    with open(path := tmp_path / "big.json", "wb") as sparse:
+        sparse.truncate(3 << 30)
+    counts, take = [], json_files.take
+    monkeypatch.setattr(json_files, "take", lambda stream, n: counts.append(n) or take(stream, n))
+    with pytest.raises(ValueError, match=r"limit of 2,147,483,648 bytes.*parse_jsonl"):
+        list(IterableWrapper([str(path)]).open_files(mode).parse_json_files())
+    assert sum(counts) < 1 << 20
+
+
+def test_a_compressed_document_has_the_same_limit(file, monkeypatch):
+    monkeypatch.setattr(json_files, "MAX_DOCUMENT", 100_000)
+    with pytest.raises(ValueError, match="limit of 100,000 bytes"):
+        list(file(gzip.compress(b" " * 500_000)).decompress("gzip").parse_json_files())

@@ -1,4 +1,8 @@
+import bz2
+import errno
+import gzip
 import io
+import lzma
 import subprocess
 import sys
 from typing import IO, Any
@@ -73,7 +77,7 @@ def test_a_partly_read_text_stream_goes_on_from_where_it_is():
 
 def test_a_line_past_the_limit_is_refused(file, monkeypatch):
     monkeypatch.setattr(text, "MAX_LINE", 100)
-    with pytest.raises(ValueError, match="limit of 100 characters"):
+    with pytest.raises(ValueError, match="limit of 100 bytes"):
         lines(file("x" * 100_000))
 
 
@@ -132,3 +136,44 @@ def test_importing_the_package_loads_no_parser():
 def test_utf16_is_not_split_as_bytes(file):
     with pytest.raises(ValueError, match="decode=True"):
         lines(file("a\nb\n".encode("utf-16")), encoding="utf-16")
+
+
+@pytest.mark.parametrize("mode", ["r", "b"])
+@pytest.mark.parametrize("op", [*TEXT_OPS, "parse_json_files"])
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_compressed_file_names_decompress(tmp_path, op, mode, compress):
+    (path := tmp_path / "a.gz").write_bytes(compress(b"1\n"))
+    with pytest.raises(ValueError, match=r"decompress\(\)"):
+        list(getattr(IterableWrapper([str(path)]).open_files(mode), op)())
+
+
+def test_text_may_start_as_bzip2_does(file):
+    assert lines(file("BZh9\n"), decode=True) == ["BZh9"]
+
+
+def test_a_file_open_as_text_keeps_its_lines_aligned(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(b"a\rb\r\nc\n")
+    files = IterableWrapper([str(path)]).open_files()
+    assert lines(files) == ["a\rb", "c"]
+    assert lines(files, strip_newline=False) == ["a\rb\n", "c\n"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_the_encoding_of_open_files_applies(tmp_path, encoding):
+    (path := tmp_path / "a.txt").write_text('"café"\n', encoding)
+    files = IterableWrapper([str(path)]).open_files(encoding=encoding)
+    assert list(files.parse_jsonl()) == list(files.parse_json_files(into=str)) == ["café"]
+
+
+@pytest.mark.parametrize("op", [*TEXT_OPS, "parse_json_files", "parse_parquet"])
+def test_a_fault_of_the_machine_is_never_skipped(op):
+    class Starved(io.BytesIO):
+        def read(self, size=-1):
+            if size:
+                raise OSError(errno.EMFILE, "Too many open files")
+            return b""
+
+    errors = []
+    with pytest.raises(OSError, match="Too many"):
+        list(getattr(IterableWrapper([("f", Starved(b"1" * 99))]), op)(on_error=errors.append))
+    assert not errors

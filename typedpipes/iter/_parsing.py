@@ -8,11 +8,12 @@ from typing import IO, Any
 from typedpipes.core.model.failures import located
 from typedpipes.core.run.passes import Pass
 from typedpipes.formats.io.streams import consuming, named
-from typedpipes.formats.text.blocks import Blocks, Fault
+from typedpipes.formats.text.blocks import Fault, File, FileChanged, Reading, SavePoint
 from typedpipes.hints import Hint, subscript
+from typedpipes.hints.display.redaction import redact
 
 type Files = Iterable[tuple[str, IO[Any]]]
-type Read = Callable[[IO[Any]], Blocks[Any]]
+type Read = Callable[[File], Reading[Any]]
 
 
 def parsed(
@@ -25,6 +26,7 @@ def parsed(
 def _runs(
     run: Pass, files: Files, read: Read, return_path: bool, unit: str
 ) -> Iterator[Iterable[Any]]:
+    resumed = run.resumed
     for file in files:
         try:
             path, stream = named(file)
@@ -32,8 +34,15 @@ def _runs(
         except TypeError as error:  # The pipeline is at fault, so there is no record to skip.
             raise located(error, run.stage.pipe) from None
         with reading as stream:
-            for block in _to_the_last_fault(read, stream):
+            for block in _to_the_last_fault(read, File(path, stream, run.saves, resumed)):
+                if isinstance(block, SavePoint):
+                    run.save_point(block.state, reread=True)
+                    resumed = None
+                    continue
                 if isinstance(block, Fault):
+                    # Without the records at the save point, the position would mean other ones.
+                    if resumed is not None or isinstance(block.error, FileChanged):
+                        raise located(block.error, run.stage.pipe, source=redact(path))
                     run.fail(block.error, source=_place(path, unit, block.position))
                     continue
                 records = zip(repeat(path), block.records) if return_path else block.records
@@ -43,12 +52,13 @@ def _runs(
                 for position, record in zip(block.positions, records, strict=True):
                     run.source = _place(path, unit, position)
                     yield [record]
+        resumed = None
 
 
-def _to_the_last_fault(read: Read, stream: IO[Any]) -> Blocks[Any]:
+def _to_the_last_fault(read: Read, file: File) -> Reading[Any]:
     """Turn an error that ends the file into a fault of the file as a whole."""
     try:
-        yield from read(stream)
+        yield from read(file)
     except Exception as error:
         yield Fault(0, error)
 

@@ -12,6 +12,7 @@ from typedpipes.core.run.passes import running
 from typedpipes.formats.text.lines import read_lines
 from typedpipes.hints import Hint, guarantees, require_hint
 from typedpipes.iter._parsing import Files, known_encoding, parsed, with_path
+lazy from typedpipes.formats.json.files import check_loads_options, read_json_file, read_json_lines
 
 __all__ = ["JsonLinesParser", "JsonParser", "LineReader"]
 
@@ -41,8 +42,17 @@ class LineReader[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
     [('a.txt', 'one'), ('a.txt', 'two')]
 
     A binary stream gives `bytes` unless `decode` is true. Blank lines are kept. A byte that is not
-    valid in `encoding` is an error for that line, unless `errors` names another of Python's
-    handlers. A line may have up to 256 Mi characters.
+    valid in `encoding` is an error for that line. A lone carriage return stays inside its line,
+    unless the file has no line feeds. A line may have up to 256 MiB.
+
+    Args:
+        skip_lines: How many lines to leave out at the start of each file.
+        strip_newline: Whether to remove the end of each line.
+        decode: Whether to turn the lines of a binary stream into `str`.
+        encoding: The encoding of the files. By default it is UTF-8, or that of a text stream.
+        errors: One of Python's handlers for bad bytes, such as `"replace"`.
+        return_path: Whether to yield `(path, line)` in place of the line alone.
+        on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad line.
     """
 
     @overload
@@ -142,7 +152,15 @@ class JsonLinesParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True)
 
     Blank lines, and keys that `into` does not declare, are left out. Types that JSON lacks, such
     as dataclasses, tuples, enums, ISO dates and tensors, are built from it; nothing else is
-    coerced.
+    coerced. A class's own constructor and validators run.
+
+    Args:
+        into: The type of each line's value. By default the values are not checked.
+        skip_lines: How many lines to leave out at the start of each file.
+        encoding: The encoding of the files. By default it is UTF-8, or that of a text stream.
+        errors: One of Python's handlers for bad bytes, such as `"replace"`.
+        return_path: Whether to yield `(path, value)` in place of the value alone.
+        on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad line.
     """
 
     @overload
@@ -183,22 +201,20 @@ class JsonLinesParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True)
         return_path: bool = False,
         on_error: OnError = "raise",
     ) -> None:
-        from typedpipes.formats.json.files import read_json_lines
-
         self.source_datapipe = as_pipe(source_datapipe)
-        self.into = Any if into is None else require_hint(into)
+        self._record = Any if into is None else require_hint(into)
         self.return_path = return_path
         self.on_error = error_policy(on_error)
         self._read = partial(
             read_json_lines,
-            hint=self.into,
+            hint=self._record,
             skip_lines=at_least("skip_lines", skip_lines, 0),
             encoding=known_encoding(encoding, errors),
             errors=errors,
         )
 
     def _element_type(self) -> Hint:
-        return with_path(self.into, self.return_path)
+        return with_path(self._record, self.return_path)
 
     def __iter__(self) -> Iterator[Out]:
         return parsed(running(self), self.source_datapipe, self._read, self.return_path)
@@ -214,7 +230,13 @@ class JsonParser[Out](IterDataPipe[Out], kind="map"):
     ([('a.json', [1, 2])], [(1, 2.0)])
 
     With `into`, it yields just the value, converted and validated as in `parse_jsonl`. For a file
-    that holds an array of records, use `into=list[Row]` and `unbatch`. `kwargs` go to `json.loads`.
+    that holds an array of records, use `into=list[Row]` and `unbatch`. A file may have up to 2 GiB.
+
+    Args:
+        into: The type of each file's value.
+        encoding: The encoding of the files. By default it is UTF-8, or that of a text stream.
+        on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad file.
+        kwargs: Arguments for `json.loads`.
     """
 
     @overload
@@ -245,19 +267,17 @@ class JsonParser[Out](IterDataPipe[Out], kind="map"):
         on_error: OnError = "raise",
         **kwargs: Any,
     ) -> None:
-        from typedpipes.formats.json.files import check_loads_options, read_json_file
-
         check_loads_options(kwargs)
         self.source_datapipe = as_pipe(source_datapipe)
-        self.into = Any if into is None else require_hint(into)
+        self._record = Any if into is None else require_hint(into)
         self.return_path = into is None
         self.on_error = error_policy(on_error)
         self._read = partial(
-            read_json_file, hint=self.into, encoding=known_encoding(encoding), options=kwargs
+            read_json_file, hint=self._record, encoding=known_encoding(encoding), options=kwargs
         )
 
     def _element_type(self) -> Hint:
-        return with_path(self.into, self.return_path)
+        return with_path(self._record, self.return_path)
 
     def __iter__(self) -> Iterator[Out]:
         return parsed(running(self), self.source_datapipe, self._read, self.return_path)

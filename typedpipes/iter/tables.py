@@ -2,19 +2,26 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import partial
-from typing import IO, TYPE_CHECKING, Any, Literal, TypeForm, Unpack, overload
+from typing import IO, Any, Literal, TypedDict, TypeForm, Unpack, overload
+lazy import csv
+
+import numpy as np
+from numpy.typing import NDArray
 
 from typedpipes.core.model.arguments import OnError, at_least, error_policy
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
 from typedpipes.core.run.passes import running
+from typedpipes.core.run.rng import Rng, derive_seed
+from typedpipes.formats.io.extras import import_extra
 from typedpipes.hints import Hint, require_hint
 from typedpipes.iter._parsing import Files, Read, known_encoding, parsed, with_path
 from typedpipes.iter.lines import TextOptions
-
-if TYPE_CHECKING:
-    import csv
+lazy from typedpipes.formats.tables.cells import Spelling
+lazy from typedpipes.formats.tables.csv_tables import CsvFormat, read_dicts, read_records, read_rows
+lazy from typedpipes.formats.tables.parquet import ParquetReader
+lazy from typedpipes.formats.tables.records import Schema
 
 __all__ = ["CSVDictParser", "CSVParser", "ParquetParser"]
 
@@ -51,10 +58,19 @@ class CSVParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
     >>> list(IterableWrapper([("a.csv", BytesIO(b'name,age\n"Lee, A",7\n'))]).parse_csv())
     [['name', 'age'], ['Lee, A', '7']]
 
-    `fmtparams` go to `csv.reader`. Rows may differ in length, and a blank line is an empty row. An
-    unclosed quote is an error, and so is a file that plainly uses another separator, unless
-    `delimiter` is given. Bytes are decoded whatever `decode` says. A cell may have up to 64 Mi
-    characters.
+    Rows may differ in length, and a blank line is an empty row. A quote that is never closed, or
+    that would join what look like several rows, is an error. So is a file that plainly uses another
+    separator, unless `delimiter` is given. A cell may have up to 64 Mi characters.
+
+    Args:
+        skip_lines: How many lines to leave out at the start of each file.
+        decode: Has no effect, since bytes are always decoded. It is there because torchdata has it.
+        encoding: The encoding of the files. By default it is UTF-8, or that of a text stream.
+        errors: One of Python's handlers for bad bytes, such as `"replace"`.
+        return_path: Whether to yield `(path, row)` in place of the row alone.
+        as_tuple: Whether a row is a tuple in place of a list.
+        on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad row.
+        fmtparams: Arguments for `csv.reader`, such as `delimiter` and `quoting`.
     """
 
     @overload
@@ -106,15 +122,13 @@ class CSVParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
         on_error: OnError = "raise",
         **fmtparams: Any,
     ) -> None:
-        from typedpipes.formats.tables.csv_tables import CsvFormat, read_rows, read_tuples
-
         self.source_datapipe = as_pipe(source_datapipe)
         self.return_path = return_path
         self.as_tuple = as_tuple
         self.on_error = error_policy(on_error)
         skip_lines = at_least("skip_lines", skip_lines, 0)
         self._format = CsvFormat(skip_lines, known_encoding(encoding, errors), errors, fmtparams)
-        self._read: Read = partial(read_tuples if as_tuple else read_rows, csv_format=self._format)
+        self._read: Read = partial(read_rows, csv_format=self._format, as_tuple=as_tuple)
 
     def _element_type(self) -> Hint:
         row: Any = tuple[str, ...] if self.as_tuple else list[str]
@@ -140,12 +154,22 @@ class CSVDictParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
     [{'name': 'Rex', 'age': 7}, {'name': 'Tom', 'age': None}]
 
     With `into`, the field names find the header and the separator, other columns are left out,
-    and each cell is converted and validated. `decimal` and `date_format` settle a number or date
-    that has two readings; `null_values` lists the texts that, like an empty cell, mean None.
+    and each cell is converted and validated. A repeated column name is an error, and so is a row of
+    the wrong length, unless `restkey` or `restval` is given as for `csv.DictReader`.
 
-    A repeated column name is an error, and so is a row of the wrong length, unless `restkey` or
-    `restval` is given as for `csv.DictReader`. `fieldnames` names the columns of a file that has
-    no header. The other options are those of `parse_csv`.
+    Args:
+        skip_lines: How many lines to leave out at the start of each file.
+        decode: Has no effect, since bytes are always decoded. It is there because torchdata has it.
+        encoding: The encoding of the files. By default it is UTF-8, or that of a text stream.
+        errors: One of Python's handlers for bad bytes, such as `"replace"`.
+        return_path: Whether to yield `(path, row)` in place of the row alone.
+        into: The record type of each row. By default a row is a dict of text.
+        fieldnames: The names of the columns, for files that have no header.
+        decimal: The decimal mark, which settles a number such as `1,500`.
+        date_format: A `strptime` format, which settles a date such as `01/02/2024`.
+        null_values: The texts that, like an empty cell, mean None.
+        on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad row.
+        fmtparams: Arguments for `csv.DictReader`, such as `delimiter` and `quoting`.
     """
 
     @overload
@@ -210,10 +234,6 @@ class CSVDictParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
         on_error: OnError = "raise",
         **fmtparams: Any,
     ) -> None:
-        from typedpipes.formats.tables.cells import Spelling
-        from typedpipes.formats.tables.csv_tables import CsvFormat, read_dicts, read_records
-        from typedpipes.formats.tables.records import Schema
-
         self.source_datapipe = as_pipe(source_datapipe)
         self.return_path = return_path
         self.on_error = error_policy(on_error)
@@ -250,18 +270,46 @@ class CSVDictParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
         return parsed(running(self), self.source_datapipe, self._read, self.return_path)
 
 
+class ParquetOptions(TypedDict, total=False):
+    """The options of `parse_parquet` that leave its element type alone."""
+
+    batch_size: int | None
+    shuffle: bool
+    buffer_size: int | None
+    seed: int | None
+    on_error: OnError
+
+
 @functional_datapipe("parse_parquet")
 class ParquetParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
-    """Yield each row of each binary `(path, stream)` pair as a dict, or as a record `into`.
+    """Yield the rows of each binary `(path, stream)` pair, singly or in batches of columns.
 
     >>> import pyarrow.parquet
     >>> pyarrow.parquet.write_table(pyarrow.table({"x": [1, 2], "y": ["a", "b"]}), "a.parquet")
     >>> files = IterableWrapper([("a.parquet", open("a.parquet", "rb"))])
     >>> list(files.parse_parquet(columns=["x"]))
     [{'x': 1}, {'x': 2}]
+    >>> import torch
+    >>> from typing import TypedDict
+    >>> class Batch(TypedDict):
+    ...     x: torch.Tensor
+    ...     y: list[str]
+    >>> files = IterableWrapper(["a.parquet"]).open_files("b")
+    >>> list(files.parse_parquet(into=Batch, batch_size=2))
+    [{'x': tensor([1, 2]), 'y': ['a', 'b']}]
 
-    It reads one row group at a time, and only the columns that `into` declares or `columns` lists.
-    Values are converted and validated as in `parse_jsonl`. It needs the `pyarrow` extra.
+    It reads only the columns that it needs, and takes `key=value` folders for columns too. Values
+    are converted and validated as in `parse_jsonl`, and images and audio are decoded as their
+    fields declare. The last batch of each file may be short. It needs the `pyarrow` extra.
+
+    Args:
+        into: The record type of each row, or of each batch. By default it is a dict.
+        columns: Without `into`, the columns to read. By default it reads all.
+        batch_size: How many rows make a batch, whose fields are tensors, arrays or lists.
+        shuffle: Whether to draw a new order for each file's row groups and rows in each epoch.
+        buffer_size: How many rows are shuffled together. By default, those in about 64 MiB.
+        seed: A seed for the shuffle, in place of the run's.
+        on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad row.
     """
 
     @overload
@@ -270,7 +318,7 @@ class ParquetParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
         source_datapipe: Iterable[tuple[str, IO[bytes]]],
         *,
         into: TypeForm[T],
-        on_error: OnError = "raise",
+        **options: Unpack[ParquetOptions],
     ) -> None: ...
     @overload
     def __init__(
@@ -278,7 +326,7 @@ class ParquetParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
         source_datapipe: Iterable[tuple[str, IO[bytes]]],
         *,
         columns: Sequence[str] | None = None,
-        on_error: OnError = "raise",
+        **options: Unpack[ParquetOptions],
     ) -> None: ...
     def __init__(
         self,
@@ -286,27 +334,46 @@ class ParquetParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
         *,
         into: Any = None,
         columns: Sequence[str] | None = None,
+        batch_size: int | None = None,
+        shuffle: bool = False,
+        buffer_size: int | None = None,
+        seed: int | None = None,
         on_error: OnError = "raise",
     ) -> None:
-        from typedpipes.formats.tables.parquet import import_parquet, read_parquet
-        from typedpipes.formats.tables.records import Schema
-
         if into is not None and columns is not None:
             raise ValueError("Pass `into` or `columns`: the fields of `into` are the columns")
         if columns is not None and not len(columns):
             raise ValueError("`columns` must name at least one column, or be None for all")
-        import_parquet()
+        if not shuffle and (buffer_size, seed) != (None, None):
+            raise ValueError("`buffer_size` and `seed` need `shuffle=True`")
+        import_extra("pyarrow.parquet", "pyarrow")
         self.source_datapipe = as_pipe(source_datapipe)
         self.on_error = error_policy(on_error)
+        self.seed = seed
+        self._shuffles = shuffle
         self._record: Hint = dict[str, Any] if into is None else require_hint(into)
-        schema = None if into is None else Schema(self._record)
-        self._read = partial(read_parquet, schema=schema, columns=_names("columns", columns))
+        self._reader = ParquetReader(
+            None if into is None else Schema(self._record),
+            _names("columns", columns),
+            None if batch_size is None else at_least("batch_size", batch_size, 1),
+            None if buffer_size is None else at_least("buffer_size", buffer_size, 1),
+        )
+        if shuffle:
+            self.declare(random=True)
 
     def _element_type(self) -> Hint:
         return self._record
 
     def __iter__(self) -> Iterator[Out]:
-        return parsed(running(self), self.source_datapipe, self._read, False, unit="row")
+        run = running(self)
+        permute = partial(_permutation, run.seed(self.seed)) if self._shuffles else None
+        read = partial(self._reader.read, share=run.take_share(), permute=permute)
+        return parsed(run, self.source_datapipe, read, False, unit="row")
+
+
+def _permutation(seed: int, length: int, key: Sequence[int]) -> NDArray[np.intp]:
+    # No draw depends on an earlier one, so a resumed run need not repeat any.
+    return Rng(derive_seed(seed, *key)).permutation(length)
 
 
 def _names(argument: str, names: Iterable[str] | None) -> tuple[str, ...] | None:

@@ -24,13 +24,14 @@ from typedpipes.iter.lines import LineOptions, TextOptions
 from typedpipes.iter.mapping import Module
 from typedpipes.iter.packing import Filling, Record
 from typedpipes.iter.selecting import Verdict
-from typedpipes.iter.tables import CsvDictOptions, CsvOptions
+from typedpipes.iter.tables import CsvDictOptions, CsvOptions, ParquetOptions
 from typedpipes.writing import WriteOptions
 from typing import Any, Concatenate, IO, Literal, Never, TypeForm, TypeGuard, TypeIs, TypeVar, TypeVarTuple, Unpack, overload
 
 A = TypeVar("A")
 AnyStr = TypeVar("AnyStr", bytes, str)
 B = TypeVar("B")
+Batch = TypeVar("Batch", default=DataChunk[Any])
 C = TypeVar("C")
 D = TypeVar("D")
 DataT = TypeVar("DataT", IO[bytes], bytes, str)
@@ -50,12 +51,12 @@ U = TypeVar("U")
 V = TypeVar("V")
 
 class IterMethods:
+    @overload
     def batch(
-        self: IterDataPipe[T],
+        self: IterDataPipe[E],
         batch_size: int,
         drop_last: bool = False,
-        wrapper_class: type[list[Any]] = ...,
-    ) -> IterDataPipe[DataChunk[T]]:
+    ) -> IterDataPipe[DataChunk[E]]:
         """Group consecutive elements into lists of `batch_size`.
 
         >>> list(IterableWrapper(range(5)).batch(2))
@@ -63,6 +64,21 @@ class IterMethods:
 
         `drop_last` drops a last batch that is short. `wrapper_class` is called on each list.
         """
+    @overload
+    def batch(
+        self: IterDataPipe[T],
+        batch_size: int,
+        drop_last: bool = False,
+        *,
+        wrapper_class: Callable[[list[T]], Batch],
+    ) -> IterDataPipe[Batch]: ...
+    @overload
+    def batch(
+        self: IterDataPipe[T],
+        batch_size: int,
+        drop_last: bool,
+        wrapper_class: Callable[[list[T]], Batch],
+    ) -> IterDataPipe[Batch]: ...
 
     def bucketbatch(
         self: IterDataPipe[T],
@@ -360,14 +376,15 @@ class IterMethods:
         self: IterDataPipe[tuple[str, T]],
         group_size: int,
         group_key_fn: Callable[[tuple[str, T]], Hashable] = ...,
+        sort_data_fn: Callable[[list[tuple[str, T]]], Iterable[tuple[str, T]]] = ...,
     ) -> IterDataPipe[DataChunk[tuple[str, T]]]:
         """Gather `(path, data)` pairs into groups of `group_size`, by path without extension.
 
         >>> files = IterableWrapper([("a.png", 0), ("b.png", 1), ("a.cls", 2), ("b.cls", 3)])
         >>> list(files.group_by_key(group_size=2))
-        [[('a.png', 0), ('a.cls', 2)], [('b.png', 1), ('b.cls', 3)]]
+        [[('a.cls', 2), ('a.png', 0)], [('b.cls', 3), ('b.png', 1)]]
 
-        A group keeps its pairs in order of arrival. One that is incomplete at the end is an error.
+        By default a group is sorted by path, with text and JSON files last. One that is incomplete at the end is an error.
         """
 
     @overload
@@ -657,7 +674,7 @@ class IterMethods:
     def max_token_bucketize(
         self: IterDataPipe[T],
         max_token_count: int,
-        len_fn: Callable[[Any], int] = ...,
+        len_fn: Callable[[T], int] = ...,
         min_len: int = 0,
         max_len: int | None = None,
         buffer_size: int = 1000,
@@ -833,10 +850,19 @@ class IterMethods:
         >>> list(IterableWrapper([("a.csv", BytesIO(b'name,age\\n"Lee, A",7\\n'))]).parse_csv())
         [['name', 'age'], ['Lee, A', '7']]
 
-        `fmtparams` go to `csv.reader`. Rows may differ in length, and a blank line is an empty row. An
-        unclosed quote is an error, and so is a file that plainly uses another separator, unless
-        `delimiter` is given. Bytes are decoded whatever `decode` says. A cell may have up to 64 Mi
-        characters.
+        Rows may differ in length, and a blank line is an empty row. A quote that is never closed, or
+        that would join what look like several rows, is an error. So is a file that plainly uses another
+        separator, unless `delimiter` is given. A cell may have up to 64 Mi characters.
+
+        Args:
+            skip_lines: How many lines to leave out at the start of each file.
+            decode: Has no effect, since bytes are always decoded. It is there because torchdata has it.
+            encoding: The encoding of the files. By default it is UTF-8, or that of a text stream.
+            errors: One of Python's handlers for bad bytes, such as `"replace"`.
+            return_path: Whether to yield `(path, row)` in place of the row alone.
+            as_tuple: Whether a row is a tuple in place of a list.
+            on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad row.
+            fmtparams: Arguments for `csv.reader`, such as `delimiter` and `quoting`.
         """
     @overload
     def parse_csv(
@@ -883,12 +909,22 @@ class IterMethods:
         [{'name': 'Rex', 'age': 7}, {'name': 'Tom', 'age': None}]
 
         With `into`, the field names find the header and the separator, other columns are left out,
-        and each cell is converted and validated. `decimal` and `date_format` settle a number or date
-        that has two readings; `null_values` lists the texts that, like an empty cell, mean None.
+        and each cell is converted and validated. A repeated column name is an error, and so is a row of
+        the wrong length, unless `restkey` or `restval` is given as for `csv.DictReader`.
 
-        A repeated column name is an error, and so is a row of the wrong length, unless `restkey` or
-        `restval` is given as for `csv.DictReader`. `fieldnames` names the columns of a file that has
-        no header. The other options are those of `parse_csv`.
+        Args:
+            skip_lines: How many lines to leave out at the start of each file.
+            decode: Has no effect, since bytes are always decoded. It is there because torchdata has it.
+            encoding: The encoding of the files. By default it is UTF-8, or that of a text stream.
+            errors: One of Python's handlers for bad bytes, such as `"replace"`.
+            return_path: Whether to yield `(path, row)` in place of the row alone.
+            into: The record type of each row. By default a row is a dict of text.
+            fieldnames: The names of the columns, for files that have no header.
+            decimal: The decimal mark, which settles a number such as `1,500`.
+            date_format: A `strptime` format, which settles a date such as `01/02/2024`.
+            null_values: The texts that, like an empty cell, mean None.
+            on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad row.
+            fmtparams: Arguments for `csv.DictReader`, such as `delimiter` and `quoting`.
         """
     @overload
     def parse_csv_as_dict(
@@ -940,7 +976,13 @@ class IterMethods:
         ([('a.json', [1, 2])], [(1, 2.0)])
 
         With `into`, it yields just the value, converted and validated as in `parse_jsonl`. For a file
-        that holds an array of records, use `into=list[Row]` and `unbatch`. `kwargs` go to `json.loads`.
+        that holds an array of records, use `into=list[Row]` and `unbatch`. A file may have up to 2 GiB.
+
+        Args:
+            into: The type of each file's value.
+            encoding: The encoding of the files. By default it is UTF-8, or that of a text stream.
+            on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad file.
+            kwargs: Arguments for `json.loads`.
         """
     @overload
     def parse_json_files(
@@ -973,7 +1015,15 @@ class IterMethods:
 
         Blank lines, and keys that `into` does not declare, are left out. Types that JSON lacks, such
         as dataclasses, tuples, enums, ISO dates and tensors, are built from it; nothing else is
-        coerced.
+        coerced. A class's own constructor and validators run.
+
+        Args:
+            into: The type of each line's value. By default the values are not checked.
+            skip_lines: How many lines to leave out at the start of each file.
+            encoding: The encoding of the files. By default it is UTF-8, or that of a text stream.
+            errors: One of Python's handlers for bad bytes, such as `"replace"`.
+            return_path: Whether to yield `(path, value)` in place of the value alone.
+            on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad line.
         """
     @overload
     def parse_jsonl(
@@ -997,25 +1047,43 @@ class IterMethods:
         self: IterDataPipe[tuple[str, IO[bytes]]],
         *,
         into: TypeForm[T],
-        on_error: OnError = 'raise',
+        **options: Unpack[ParquetOptions],
     ) -> IterDataPipe[T]:
-        """Yield each row of each binary `(path, stream)` pair as a dict, or as a record `into`.
+        """Yield the rows of each binary `(path, stream)` pair, singly or in batches of columns.
 
         >>> import pyarrow.parquet
         >>> pyarrow.parquet.write_table(pyarrow.table({"x": [1, 2], "y": ["a", "b"]}), "a.parquet")
         >>> files = IterableWrapper([("a.parquet", open("a.parquet", "rb"))])
         >>> list(files.parse_parquet(columns=["x"]))
         [{'x': 1}, {'x': 2}]
+        >>> import torch
+        >>> from typing import TypedDict
+        >>> class Batch(TypedDict):
+        ...     x: torch.Tensor
+        ...     y: list[str]
+        >>> files = IterableWrapper(["a.parquet"]).open_files("b")
+        >>> list(files.parse_parquet(into=Batch, batch_size=2))
+        [{'x': tensor([1, 2]), 'y': ['a', 'b']}]
 
-        It reads one row group at a time, and only the columns that `into` declares or `columns` lists.
-        Values are converted and validated as in `parse_jsonl`. It needs the `pyarrow` extra.
+        It reads only the columns that it needs, and takes `key=value` folders for columns too. Values
+        are converted and validated as in `parse_jsonl`, and images and audio are decoded as their
+        fields declare. The last batch of each file may be short. It needs the `pyarrow` extra.
+
+        Args:
+            into: The record type of each row, or of each batch. By default it is a dict.
+            columns: Without `into`, the columns to read. By default it reads all.
+            batch_size: How many rows make a batch, whose fields are tensors, arrays or lists.
+            shuffle: Whether to draw a new order for each file's row groups and rows in each epoch.
+            buffer_size: How many rows are shuffled together. By default, those in about 64 MiB.
+            seed: A seed for the shuffle, in place of the run's.
+            on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad row.
         """
     @overload
     def parse_parquet(
         self: IterDataPipe[tuple[str, IO[bytes]]],
         *,
         columns: Sequence[str] | None = None,
-        on_error: OnError = 'raise',
+        **options: Unpack[ParquetOptions],
     ) -> IterDataPipe[dict[str, Any]]: ...
 
     def prefetch(self: IterDataPipe[T], buffer_size: int = 10) -> IterDataPipe[T]:
@@ -1173,8 +1241,17 @@ class IterMethods:
         [('a.txt', 'one'), ('a.txt', 'two')]
 
         A binary stream gives `bytes` unless `decode` is true. Blank lines are kept. A byte that is not
-        valid in `encoding` is an error for that line, unless `errors` names another of Python's
-        handlers. A line may have up to 256 Mi characters.
+        valid in `encoding` is an error for that line. A lone carriage return stays inside its line,
+        unless the file has no line feeds. A line may have up to 256 MiB.
+
+        Args:
+            skip_lines: How many lines to leave out at the start of each file.
+            strip_newline: Whether to remove the end of each line.
+            decode: Whether to turn the lines of a binary stream into `str`.
+            encoding: The encoding of the files. By default it is UTF-8, or that of a text stream.
+            errors: One of Python's handlers for bad bytes, such as `"replace"`.
+            return_path: Whether to yield `(path, line)` in place of the line alone.
+            on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad line.
         """
     @overload
     def readlines(
@@ -1358,14 +1435,11 @@ class IterMethods:
     @overload
     def threadpool_map(
         self: IterDataPipe[T],
-        fn: Callable[[T], U],
+        fn: Module[T, U],
         *,
         scheduled_tasks: int = 128,
         max_workers: int | None = None,
         on_error: OnError = 'raise',
-        thread_name_prefix: str = '',
-        initializer: Callable[..., object] | None = None,
-        initargs: tuple[object, ...] = ...,
     ) -> IterDataPipe[U]:
         """As `map`, with up to `scheduled_tasks` calls under way in `max_workers` threads.
 
@@ -1374,6 +1448,18 @@ class IterMethods:
 
         The order is kept. Other keywords go to `ThreadPoolExecutor`.
         """
+    @overload
+    def threadpool_map(
+        self: IterDataPipe[T],
+        fn: Callable[[T], U],
+        *,
+        scheduled_tasks: int = 128,
+        max_workers: int | None = None,
+        on_error: OnError = 'raise',
+        thread_name_prefix: str = '',
+        initializer: Callable[..., object] | None = None,
+        initargs: tuple[object, ...] = ...,
+    ) -> IterDataPipe[U]: ...
     @overload
     def threadpool_map(
         self: IterDataPipe[object],
@@ -1417,7 +1503,9 @@ class IterMethods:
         unbatch_level: Literal[2],
     ) -> IterDataPipe[T]: ...
     @overload
-    def unbatch(self: IterDataPipe[object], unbatch_level: int) -> IterDataPipe[Any]: ...
+    def unbatch(self: IterDataPipe[object], unbatch_level: Literal[-1, 0]) -> IterDataPipe[Any]: ...
+    @overload
+    def unbatch(self: IterDataPipe[Sequence[object]], unbatch_level: int) -> IterDataPipe[Any]: ...
 
     @overload
     def unzip(
@@ -1739,7 +1827,7 @@ class MapMethods:
         self: MapDataPipe[T],
         batch_size: int,
         drop_last: bool = False,
-        wrapper_class: type[list[Any]] = ...,
+        wrapper_class: Callable[[list[T]], object] = ...,
     ) -> MapDataPipe[DataChunk[T]]:
         """Group consecutive elements into lists of `batch_size`.
 
@@ -1767,12 +1855,14 @@ class MapMethods:
         """
 
     @overload
-    def map(self: MapDataPipe[T], fn: Callable[[T], U]) -> MapDataPipe[U]:
+    def map(self: MapDataPipe[T], fn: Module[T, U]) -> MapDataPipe[U]:
         """Call a function on each element as it is fetched.
 
         >>> SequenceWrapper([1, 2]).map(str)[1]
         '2'
         """
+    @overload
+    def map(self: MapDataPipe[T], fn: Callable[[T], U]) -> MapDataPipe[U]: ...
     @overload
     def map(self: MapDataPipe[U]) -> MapDataPipe[U]: ...
 

@@ -5,8 +5,9 @@ spelling of its own is never coerced: `"1"` and `1.0` are left as they are for a
 check that follows every conversion refuses them.
 """
 
-import dataclasses
+import base64
 import json
+import re
 from collections import abc
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -15,15 +16,15 @@ from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from types import NoneType
-from typing import Any, Literal
+from typing import Any, Literal, Never
 from uuid import UUID
 
 import msgspec
 import numpy as np
-import torch
 
+from typedpipes.formats.json.exact import exact_array, exact_float
+from typedpipes.formats.json.fields import given_fields
 from typedpipes.hints import (
-    ArraySpec,
     Field,
     Hint,
     ValidationError,
@@ -31,6 +32,7 @@ from typedpipes.hints import (
     compile_check,
     describe,
     fields_of,
+    record_builder,
     record_kind,
     type_arguments,
 )
@@ -39,18 +41,21 @@ from typedpipes.hints.model.generics import layout_of
 from typedpipes.hints.model.records import extra_items
 from typedpipes.hints.model.syntax import Keyed
 
+__all__ = ["given_fields"]
+
 type Convert = Callable[[Any], Any]
 
 _ISO_8601 = (date, datetime, time, timedelta)
+_ISO_START = re.compile(r"\d{4}-\d\d-|\d\d:")  # `fromisoformat` also takes bare digits.
 
 
-class Misfit(Exception):
+class ConversionError(Exception):
     """A value can't be converted. Each container on the way out adds its step to `path`."""
 
     def __init__(self, expected: Hint, found: str, *path: object) -> None:
         self.expected, self.found, self.path = expected, found, path
 
-    def error_for(self, hint: Hint) -> ValidationError:
+    def for_whole(self, hint: Hint) -> ValidationError:
         """The error to show for the whole value, which is of type `hint`."""
         return ValidationError.at(hint, self.path, self.expected, self.found)
 
@@ -65,14 +70,6 @@ class WrittenFloat(float):
 def unchanged(value: Any) -> Any:
     """The conversion for a hint that plain values already fit."""
     return value
-
-
-def given_fields(hint: Hint) -> dict[str, Field]:
-    """The fields of a record that data supplies: all but a dataclass's `init=False` ones."""
-    fields = fields_of(hint) or {}
-    if record_kind(hint) != "dataclass":
-        return fields
-    return {f.name: fields[f.name] for f in dataclasses.fields(forms_of(hint)[0].origin) if f.init}
 
 
 class Planner:
@@ -93,7 +90,7 @@ class Planner:
     def _union(self, hint: Hint) -> Convert:
         forms = [form for form in forms_of(hint) if form.origin is not NoneType]
         self.forms += forms
-        members = [self._member(form) for form in forms]
+        members = [self.member(form) for form in forms]
         if all(member is unchanged for member in members):
             return unchanged
         if len(members) == 1:
@@ -106,24 +103,27 @@ class Planner:
                 return value
             scored = [(score, member) for rank, member in ranked if (score := rank(value))]
             for _, member in sorted(scored, key=lambda pair: -pair[0]):
-                with suppress(Misfit):
+                with suppress(ConversionError):
                     if fits(converted := member(value)):
                         return converted
             return value
 
         return convert
 
-    def _member(self, form: Form) -> Convert:
+    def member(self, form: Form) -> Convert:
+        """Return the conversion to one member of a union."""
         cls = form.origin
         if cls is Literal:
             enums = {arg.value: arg for arg in form.args if isinstance(arg, Enum)}
             return _parsing(form, (str, int), lambda v: enums.get(v, v)) if enums else unchanged
-        if record_kind(form.bare):
+        if record_kind(form.bare) not in (None, "frozendict"):
             return self._record(form)
         if spec := array_spec(form.hint):
-            return _parsing(form, (list, int, float), lambda value: _array(value, spec))
+            return _parsing(form, (list, int, float, np.ndarray), lambda v: exact_array(v, spec))
         if cls is float:
-            return _parsing(form, (int, WrittenFloat), float)
+            return _parsing(form, (int, WrittenFloat), exact_float)
+        if cls is bytes:
+            return _parsing(form, (str,), lambda text: base64.b64decode(text, validate=True))
         if cls is Decimal:
             return _parsing(form, (str, int, float), _decimal)
         if cls in _ISO_8601:
@@ -137,12 +137,17 @@ class Planner:
         return unchanged
 
     def _record(self, form: Form) -> Convert:
-        cls, kind = form.origin, record_kind(form.bare)
+        kind, build = record_kind(form.bare), record_builder(form.bare)
         fields = given_fields(form.bare)
-        plans = {name: self.plan(field.hint) for name, field in fields.items()}
+        plans = {name: self._field(form, name, field) for name, field in fields.items()}
+        config = getattr(form.origin, "__struct_config__", None)
+        if config and (config.tag is not None or config.array_like):  # A layout of msgspec's own.
+            return _parsing(form, (dict, list), lambda value: msgspec.convert(value, form.bare))
         changing = {name: plan for name, plan in plans.items() if plan is not unchanged}
-        required = {name for name, field in fields.items() if field.required}
-        extra = extra_items(form.bare) if kind == "typeddict" else object
+        names = {name: name for name in fields} | {f.alias: n for n, f in fields.items() if f.alias}
+        # pydantic's own validators may make a field out of any other keys.
+        required = {name for name, field in fields.items() if field.required and kind != "pydantic"}
+        extra = Any if kind == "pydantic" else extra_items(form.bare)
         convert_extra = None if extra is object else self.plan(extra)
 
         def convert(value: Any) -> Any:
@@ -150,21 +155,43 @@ class Planner:
                 value = dict(zip(fields, value, strict=False))  # As `json.dumps` writes one.
             if type(value) is not dict:
                 return value
-            given = {name: item for name, item in value.items() if name in plans}
+            given = {names[key]: item for key, item in value.items() if key in names}
             if len(given) < len(plans) and not required <= given.keys():
                 name = next(name for name in fields if name in required and name not in given)
                 found = f"no such key, only {describe(list(value)).removeprefix('list ')}"
-                raise Misfit(fields[name].hint, found, name)
+                raise ConversionError(fields[name].hint, found, fields[name].alias or name)
             for name, plan in changing.items():
                 if name in given:
                     given[name] = convert_at(name, plan, given[name])
-            if convert_extra:
-                given |= {
-                    k: convert_at(k, convert_extra, v) for k, v in value.items() if k not in plans
-                }
-            return given if kind == "typeddict" else cls(**given)
+            for key in (key for key in value if key not in names) if convert_extra else ():
+                if extra is Never:
+                    raise ConversionError(Never, describe(value[key]), key)
+                given[key] = convert_at(key, convert_extra or unchanged, value[key])
+            return given if kind == "typeddict" else build(given)
 
         return convert
+
+    def _field(self, record: Form, name: str, field: Field) -> Convert:
+        plan = self.plan(field.hint)
+        stored = (fields_of(record.bare) or {}).get(name)
+
+        def leniently(value: Any) -> Any:
+            with suppress(ConversionError):
+                return plan(value)
+            return value  # The class may know what to make of it.
+
+        if field.converts:
+            return plan if plan is unchanged else leniently
+        if stored and stored.hint == field.hint:
+            return plan  # The record is checked once it is built.
+        fits = compile_check(field.hint)
+
+        def checked(value: Any) -> Any:
+            if not fits(value := plan(value)):
+                raise ConversionError(field.hint, describe(value))
+            return value
+
+        return checked
 
     def _mapping(self, form: Form) -> Convert:
         key_hint, item_hint = type_arguments(form.bare, abc.Mapping) or (Any, Any)
@@ -175,7 +202,7 @@ class Planner:
             return unchanged
 
         def convert_key(text: Any) -> Any:
-            with suppress(Misfit):
+            with suppress(ConversionError):
                 if key_fits(key := key_plan(text)):
                     return key
             with suppress(ValueError, TypeError):  # JSON's keys are text, also for numbers.
@@ -186,8 +213,11 @@ class Planner:
         def convert(value: Any) -> Any:
             if type(value) is not dict:
                 return value
-            mapping: Any = make()
-            mapping.update({convert_key(k): convert_at(k, item_plan, v) for k, v in value.items()})
+            items = {convert_key(k): convert_at(k, item_plan, v) for k, v in value.items()}
+            if issubclass(make, frozendict):
+                return make(items)
+            mapping: Any = make()  # The first argument of a `defaultdict` is not its items.
+            mapping.update(items)
             return mapping
 
         return convert
@@ -216,7 +246,7 @@ class Planner:
             try:
                 return make(items)
             except TypeError as error:
-                raise Misfit(form.hint, f"{describe(items)} ({error})") from None
+                raise ConversionError(form.hint, f"{describe(items)} ({error})") from None
 
         return lambda value: convert(value) if type(value) is list else value
 
@@ -225,8 +255,8 @@ def convert_at(step: object, convert: Convert, value: Any) -> Any:
     """Convert the item of a container that `step` leads to."""
     try:
         return convert(value)
-    except Misfit as misfit:
-        misfit.path = (step, *misfit.path)
+    except ConversionError as error:
+        error.path = (step, *error.path)
         raise
 
 
@@ -241,14 +271,15 @@ def _parsing(form: Form, written_as: tuple[type, ...], parse: Convert) -> Conver
         try:
             return parse(value)
         except (ValueError, ArithmeticError) as error:
-            raise Misfit(form.hint, f"{describe(value)} ({str(error)[:200]})") from None
+            raise ConversionError(form.hint, f"{describe(value)} ({str(error)[:200]})") from None
 
     return convert
 
 
 def _affinity(form: Form) -> Callable[[Any], int]:
     """Score a union's member by how many of an object's keys it keeps; 0 rules it out."""
-    fields, is_record = given_fields(form.bare), record_kind(form.bare) is not None
+    fields, kind = given_fields(form.bare), record_kind(form.bare)
+    fields = {field.alias or name: field for name, field in fields.items()}
     required = {name for name, field in fields.items() if field.required}
     tags: dict[str, list[object]] = {}
     for name, field in fields.items():
@@ -260,7 +291,7 @@ def _affinity(form: Form) -> Callable[[Any], int]:
     def score(value: Any) -> int:
         if type(value) is not dict:
             return 1
-        if not is_record:
+        if kind in (None, "frozendict"):
             return 1 + len(value)
         if required - value.keys() or any(value[n] not in tags[n] for n in tags if n in value):
             return 0
@@ -274,33 +305,9 @@ def _decimal(value: Any) -> Decimal:
 
 
 def _from_iso(text: str, cls: Any) -> Any:
-    try:
+    with suppress(msgspec.ValidationError):
         return msgspec.convert(text, cls)
-    except msgspec.ValidationError:
-        raise ValueError("not ISO 8601; declare the field as str, and parse it in map") from None
-
-
-def _array(value: Any, spec: ArraySpec) -> Any:
-    try:
-        source = np.array(value)
-    except ValueError:
-        raise ValueError("its rows differ in length") from None
-    if source.dtype.kind not in "biuf":
-        raise ValueError("not all of its items are numbers that fit 64 bits")
-    array: Any
-    if spec.kind is np.ndarray:
-        with np.errstate(all="ignore"):
-            array = source if spec.dtype is None else source.astype(spec.dtype)  # type: ignore[arg-type]
-        rounds, kept = array.dtype.kind in "fc", array
-    else:
-        usual = torch.get_default_dtype() if source.dtype.kind == "f" else None
-        array = torch.tensor(source, dtype=spec.dtype or usual)  # type: ignore[arg-type]
-        rounds = array.is_floating_point() or array.is_complex()
-        kept = (array.float() if array.dtype is torch.bfloat16 else array).numpy()
-    if rounds:
-        is_exact = np.array_equal(np.isinf(kept), np.isinf(source))
-    else:
-        is_exact = not source.size or (source.dtype.kind != "f" and np.array_equal(kept, source))
-    if not is_exact:
-        raise ValueError(f"not all of its items fit {array.dtype}")
-    return array
+    if cls is not timedelta and _ISO_START.match(text):  # msgspec insists on the seconds.
+        with suppress(ValueError):
+            return cls.fromisoformat(text)
+    raise ValueError("not ISO 8601; declare the field as str, and parse it in map")

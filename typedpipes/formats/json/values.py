@@ -1,6 +1,5 @@
 """JSON text to values of a declared type."""
 
-import dataclasses
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -8,17 +7,34 @@ from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from typing import Any, Literal
+from types import NoneType
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
 import msgspec
 
-from typedpipes.formats.json.conversion import Misfit, Planner, WrittenFloat, given_fields
-from typedpipes.hints import Hint, compile_check, mismatch, record_kind
-from typedpipes.hints.model.forms import Form
+from typedpipes.formats.json.conversion import ConversionError, Planner, WrittenFloat
+from typedpipes.formats.json.exact import EXACT_FLOATS
+from typedpipes.formats.json.fields import given_fields
+from typedpipes.hints import (
+    Hint,
+    compile_check,
+    fields_of,
+    mismatch,
+    record_builder,
+    record_kind,
+    subscript,
+    union_of,
+)
+from typedpipes.hints.model.forms import Form, forms_of
 from typedpipes.hints.model.records import extra_items
 from typedpipes.hints.model.syntax import memoized
 
-_REFUSALS = (msgspec.DecodeError, UnicodeError, RecursionError)
+type _Decode = Callable[[bytes | str], object]
+
+_REFUSALS = (msgspec.DecodeError, ValueError, RecursionError)
+# msgspec would round a long whole number without a word, so the slow way must see those.
+_SMALL_FLOAT = Annotated[float, msgspec.Meta(gt=-EXACT_FLOATS, lt=EXACT_FLOATS)]
+_SCALARS = (Any, Literal, NoneType, bool, int, str, date, datetime)
 
 
 class JsonReader:
@@ -33,10 +49,11 @@ class JsonReader:
         self._hint = hint
         self._convert = planner.plan(hint)
         self._fits = compile_check(hint)
-        self._is_constrained = any(form.metadata for form in planner.forms)
+        is_class = record_kind(hint) not in (None, "typeddict", "namedtuple")
+        self._must_check = is_class or any(form.metadata for form in planner.forms)
         self._float = WrittenFloat if any(f.origin is Decimal for f in planner.forms) else None
         self._plain = msgspec.json.Decoder(float_hook=self._float).decode
-        self._typed = _typed_decoder(hint, planner.forms)
+        self._typed = _typed_decoder(hint)
 
     def read(self, document: bytes | str) -> object:
         """Return the value in `document`."""
@@ -46,7 +63,7 @@ class JsonReader:
             except _REFUSALS:
                 pass
             else:
-                if not self._is_constrained or self._fits(value):
+                if not self._must_check or self._fits(value):
                     return value
         try:
             try:
@@ -66,14 +83,14 @@ class JsonReader:
         if self._typed is None:
             return list(map(self.from_plain, map(self._plain, documents)))
         values = list(map(self._typed, documents))
-        return None if self._is_constrained and not all(map(self._fits, values)) else values
+        return None if self._must_check and not all(map(self._fits, values)) else values
 
     def from_plain(self, value: object) -> object:
         """Convert and check a value that is already parsed."""
         try:
             value = self._convert(value)
-        except Misfit as misfit:
-            raise misfit.error_for(self._hint) from None
+        except ConversionError as error:
+            raise error.for_whole(self._hint) from None
         if not self._fits(value):
             raise mismatch(value, self._hint)
         return value
@@ -95,37 +112,52 @@ def json_decoder(hint: Hint) -> Callable[[bytes | str], object]:
     return json_reader(hint).read
 
 
-def _typed_decoder(hint: Hint, forms: list[Form]) -> Callable[[bytes | str], object] | None:
-    """msgspec's decoder for a hint that involves these `forms`, if it reads them all as we do."""
-    if not all(name.isascii() for form in forms for name in given_fields(form.bare)):
-        return None  # msgspec does not find such a key, and so would drop an optional one.
+def _typed_decoder(hint: Hint) -> _Decode | None:
+    """A decoder straight to `hint`, if there is one that gives what `Planner` does or refuses."""
+    kind, forms = record_kind(hint), forms_of(hint)
     with suppress(TypeError, NameError):  # Such as a union of two kinds of object.
-        if record_kind(hint) == "namedtuple" and all(map(_is_native, forms[1:])):
-            return _named_tuple_decoder(forms[0])
-        if all(map(_is_native, forms)):
-            return msgspec.json.Decoder(hint).decode
+        if kind == "pydantic":
+            return lambda document: forms[0].origin.__pydantic_validator__.validate_json(document)
+        if kind == "struct":
+            return msgspec.json.Decoder(forms[0].bare).decode
+        if kind in (None, "typeddict", "frozendict"):
+            return msgspec.json.Decoder(_native(hint, ())).decode
+        # msgspec would skip a class's constructor, so its fields go by way of a dict.
+        decode, build = msgspec.json.Decoder(_as_dict(forms[0], ())).decode, record_builder(hint)
+        return lambda document: build(decode(document))
     return None
 
 
-def _named_tuple_decoder(form: Form) -> Callable[[bytes | str], object]:
-    # msgspec reads a NamedTuple only from an array, so an object goes by way of a Struct.
-    cls, as_tuple = form.origin, msgspec.structs.astuple
-    fields = [
-        (name, field.hint, cls._field_defaults.get(name, msgspec.NODEFAULT))
-        for name, field in given_fields(form.bare).items()
-    ]
-    decode = msgspec.json.Decoder(msgspec.defstruct(cls.__name__, fields)).decode
-    return lambda document: cls(*as_tuple(decode(document)))
+def _native(hint: Hint, within: tuple[Hint, ...]) -> Any:
+    """Respell `hint` for msgspec, or raise `TypeError`."""
+    if hint in within:
+        raise TypeError("recursive")
+    return union_of([_native_member(form, (*within, hint)) for form in forms_of(hint)])
 
 
-def _is_native(form: Form) -> bool:
-    """Whether msgspec gives what `Planner` does for this form, or else refuses."""
+def _native_member(form: Form, within: tuple[Hint, ...]) -> Any:
     cls = form.origin
-    match record_kind(form.bare):
-        case "typeddict":
-            return extra_items(form.bare) is object
-        case "dataclass":  # msgspec sets the attributes itself.
-            takes_all = len(given_fields(form.bare)) == len(dataclasses.fields(cls))
-            return takes_all and cls.__dataclass_params__.init
-    simple = (Any, Literal, bool, int, float, str, date, datetime, list, tuple, dict)
-    return cls in simple or issubclass(cls, Enum)
+    if cls is float:
+        return _SMALL_FLOAT
+    if cls in _SCALARS or issubclass(cls, Enum):
+        return form.bare
+    if record_kind(form.bare) == "typeddict":
+        return _as_dict(form, within)
+    if cls in (list, tuple, dict):
+        args = [arg if arg is ... else _native(arg, within) for arg in form.args]
+        return subscript(cls, args) if args else form.bare
+    raise TypeError("not plain data")
+
+
+def _as_dict(form: Form, within: tuple[Hint, ...]) -> Any:
+    if extra_items(form.bare) is not object:
+        raise TypeError("its other keys matter")
+    hints, stored = {}, fields_of(form.bare) or {}
+    for name, field in given_fields(form.bare).items():
+        # msgspec does not find a key that is not ASCII, and so would drop an optional one.
+        if field.alias or field != stored.get(name) or not name.isascii():
+            raise TypeError("not a plain field")
+        hint = _native(field.hint, within)
+        hints[name] = hint if field.required else subscript(NotRequired, [hint])
+    make: Any = TypedDict
+    return make(form.origin.__name__, hints)

@@ -1,5 +1,6 @@
 """The text of a table's cells to the type of their field."""
 
+import json
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ from typing import Any, Literal
 
 from typedpipes.formats.json.values import JsonReader, json_reader
 from typedpipes.formats.tables.dates import read_date, read_dates, read_datetime
-from typedpipes.formats.tables.numbers import Numbers
+from typedpipes.formats.tables.numbers import Numbers, decimal_mark
+from typedpipes.formats.tables.python_literals import as_json
 from typedpipes.formats.tables.records import Schema
-from typedpipes.hints import ValidationError, array_spec, compile_check
+from typedpipes.hints import ValidationError, array_spec, compile_check, union_of
 from typedpipes.hints.display.reprs import short_repr
 from typedpipes.hints.model.forms import Form, forms_of
 
@@ -39,7 +41,7 @@ class Spelling:
     date_format: str | None = None
     null_values: Collection[str] = ()
     doubts_points: bool = False
-    """Whether the file has decimal commas, so that `1.234` may well be a thousand and more."""
+    """Whether the file may have decimal commas, so that `1.234` may well be a thousand and more."""
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
@@ -51,11 +53,19 @@ class Spelling:
 
 
 class Cells:
-    """Reads one column of one file."""
+    """Reads one column of one file, whose first cells are `sample`.
 
-    def __init__(self, schema: Schema, name: str, index: int, spelling: Spelling) -> None:
+    It learns nothing from later cells, so a resumed run reads them as the first run did.
+    """
+
+    def __init__(
+        self, schema: Schema, name: str, index: int, spelling: Spelling, sample: Iterable[str]
+    ) -> None:
         self._record, self._name, self._index = schema.into, name, index
-        self._hint = schema.hints[name]
+        field = schema.field(name)
+        self._hint = field.hint
+        if field.converts and schema.kind == "dataclass":  # Its `__init__` may parse the text.
+            self._hint = union_of([field.hint, str])
         every_form = forms_of(self._hint)
         forms = [form for form in every_form if form.origin is not NoneType]
         forms.sort(key=lambda form: _BROAD.index(form.origin) if form.origin in _BROAD else -1)
@@ -66,7 +76,9 @@ class Cells:
         self.binds_sizes = any(array_spec(form.hint) for form in forms)
         self._is_constrained = any(form.metadata for form in forms)
         self._nulls = frozenset(("", *spelling.null_values) if self.allows_none else ())
-        numbers = Numbers(spelling.decimal, spelling.doubts_points)
+        has_numbers = any(form.origin in (int, float, Decimal) for form in forms)
+        shown = decimal_mark(sample) if has_numbers else None
+        numbers = Numbers(spelling.decimal, spelling.doubts_points, shown)
         readers = [_readers(form, numbers, spelling) for form in forms]
         self._members = [
             (read, form.origin in _TEXT) for form, (read, _) in zip(forms, readers, strict=True)
@@ -187,8 +199,13 @@ class _Choices:
 
 
 def _read_as_json(reader: JsonReader, text: str) -> object:
-    """Read a cell as JSON, such as `[1, 2]`, or as a JSON string would be, such as a UUID."""
+    """Read a cell such as `[1, 2]` or `['a']`, or else as a JSON string, such as a UUID."""
     try:
-        return reader.read(text) if text.startswith(("[", "{")) else reader.from_plain(text)
+        if not text.startswith(("[", "{", "(")):
+            return reader.from_plain(text)
+        try:
+            return reader.read(text)
+        except json.JSONDecodeError:
+            return reader.read(as_json(text))
     except ValidationError as error:
         raise ValueError(f"read as {error.found}") from None

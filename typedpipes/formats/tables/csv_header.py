@@ -93,7 +93,9 @@ def refuse_table_above(
         )
 
 
-def find_columns(header: Row, names: Collection[str], required: Collection[str]) -> dict[str, int]:
+def find_columns(
+    header: Sequence[str], names: Collection[str], required: Collection[str]
+) -> dict[str, int]:
     """Return the index of each of `names` in `header`: spelled exactly, or else loosely."""
     exact, loose = defaultdict(list), defaultdict(list)
     for index, cell in enumerate(header):

@@ -3,7 +3,7 @@
 import csv
 import functools
 import importlib.util
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +62,7 @@ def _split_row_by_row(
     """Yield rows until one ends where a block does, taking `later` blocks as needed."""
     first, lines = block.positions[0], list(block.records)
     start = reread_to = 0  # Indices into `lines`.
+    joins_rows = _stray_quote_test(dialect)
 
     def feed() -> Iterator[str]:
         index = start
@@ -75,12 +76,15 @@ def _split_row_by_row(
         fault = None
         try:
             for row in reader:
+                end = offset + reader.line_num
+                if end > start + 1 and joins_rows(lines[start:end], row):
+                    raise _StrayQuotes
                 positions.append(first + start)
                 rows.append(row)
-                start = offset + reader.line_num
+                start = end
                 if start >= stop:
                     break
-        except (_own_csv().Error, ValueError) as error:
+        except (_own_csv().Error, ValueError, _StrayQuotes) as error:
             if isinstance(error, ValueError) and "convert string to float" not in str(error):
                 raise  # It is the stream's, not that of a cell under `QUOTE_NONNUMERIC`.
             end = offset + reader.line_num
@@ -96,6 +100,31 @@ def _split_row_by_row(
             first, start, reread_to = first + start, 0, reread_to - start
 
 
+class _StrayQuotes(Exception):
+    """Quotes that are plain text have made one row of several."""
+
+
+def _stray_quote_test(dialect: Dialect) -> Callable[[list[str], Row], bool]:
+    """Return a test for whether each of the lines of one row would be a whole row by itself."""
+    resolved = csv.reader([], **dialect).dialect
+    delimiter, quote = resolved.delimiter, resolved.quotechar or '"'
+
+    def joins_rows(lines: list[str], row: Row) -> bool:
+        separators = lines[0].count(delimiter)
+        if "quoting" in dialect or not separators:
+            return False
+        if any(line.count(delimiter) != separators for line in lines if line.strip()):
+            return False
+        if delimiter == "\t":  # Within text, tabs indent.
+            return not all(line.startswith("\t") for line in lines[1:] if line.strip())
+        # Within text a space follows a comma, and a writer that doubles quotes means them.
+        text = "".join(lines)
+        is_prose = f"{delimiter} " in text or text.count(quote) > 2
+        return len(row) == separators + 1 and not is_prose
+
+    return joins_rows
+
+
 def _extend(lines: list[str], blocks: Iterator[Block[str]]) -> bool:
     block = next(blocks, None)
     if block is not None:
@@ -105,6 +134,12 @@ def _extend(lines: list[str], blocks: Iterator[Block[str]]) -> bool:
 
 def _bad_row(error: Exception, first: int, last: int) -> ValueError:
     where = f"on line {first}" if first == last else f"on lines {first} to {last}"
+    if isinstance(error, _StrayQuotes):
+        return ValueError(
+            f"A quote that opens on line {first} closes on line {last}, yet each of those lines "
+            "looks like a row. If quotes are plain text in this file, pass "
+            "quoting=csv.QUOTE_NONE. If the lines are one row, pass quoting=csv.QUOTE_MINIMAL."
+        )
     if "field limit" in str(error):
         cause = f"has a cell of over {MAX_CELL:,} characters, or a quote that is never closed"
     elif "end of data" in str(error):

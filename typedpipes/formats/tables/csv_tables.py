@@ -5,17 +5,17 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import chain
+from itertools import chain, tee
 from operator import iconcat, itemgetter
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from typedpipes.formats.tables import csv_header
 from typedpipes.formats.tables.cells import Cells, Spelling
 from typedpipes.formats.tables.csv_rows import Dialect, Row, peek, split_rows
-from typedpipes.formats.tables.numbers import has_decimal_commas
-from typedpipes.formats.tables.records import Schema, dict_maker
-from typedpipes.formats.text.blocks import Block, Blocks, Fault, convert_blocks
-from typedpipes.formats.text.lines import Text
+from typedpipes.formats.tables.numbers import decimal_mark, has_decimal_commas
+from typedpipes.formats.tables.records import Schema, as_dicts
+from typedpipes.formats.text.blocks import Block, Blocks, Fault, File, Reading, convert_blocks
+from typedpipes.formats.text.lines import Text, from_line
 from typedpipes.hints.display.reprs import short_repr
 
 
@@ -44,33 +44,34 @@ class _Table(NamedTuple):
     header_line: int
     """0 if the names were given, not read."""
     rows: Blocks[Row]
+    dialect: Dialect
 
 
-def read_rows(stream: IO[Any], csv_format: CsvFormat) -> Blocks[Row]:
+def read_rows(file: File, csv_format: CsvFormat, as_tuple: bool) -> Reading[object]:
     """Yield every row as it is written, whatever its length."""
-    text = Text(stream, csv_format.encoding, csv_format.errors)
+    text = Text.of(file, csv_format.encoding, csv_format.errors)
+    lines = text.from_bookmark(_plain_lines(text, csv_format))
+    rows: Blocks[Any] = text.checked(split_rows(lines, csv_format.dialect))
+    if as_tuple:
+        rows = convert_blocks(rows, lambda each: list(map(tuple, each)), lambda row: [tuple(row)])
+    return text.with_save_points(rows)
+
+
+def _plain_lines(text: Text, csv_format: CsvFormat) -> Iterator[Block[str]]:
     head, lines = peek(text.lines(csv_format.skip_lines), csv_header.SEARCHED_LINES)
     if not text.damaged:  # Otherwise the encoding is the first thing to put right.
         csv_header.refuse_other_delimiter(head, csv_format.dialect)
-    return text.checked(split_rows(lines, csv_format.dialect))
+    return lines
 
 
-def read_tuples(stream: IO[Any], csv_format: CsvFormat) -> Blocks[object]:
-    """Yield what `read_rows` does, as tuples."""
-    for block in read_rows(stream, csv_format):
-        if isinstance(block, Fault):
-            yield block
-        else:
-            yield Block(block.positions, list(map(tuple, block.records)))
-
-
-def read_dicts(stream: IO[Any], csv_format: CsvFormat, rest: Mapping[str, Any]) -> Blocks[object]:
+def read_dicts(file: File, csv_format: CsvFormat, rest: Mapping[str, Any]) -> Reading[object]:
     """Yield the rows as dicts of text.
 
     A row of the wrong length is a fault, unless `rest` has `csv.DictReader`'s `restkey` for a
     long one or its `restval` for a short one.
     """
-    table = _split_off_header(read_rows(stream, csv_format), csv_format.fieldnames)
+    text = Text.of(file, csv_format.encoding, csv_format.errors)
+    table = _table(text, _plain_lines(text, csv_format), csv_format.dialect, csv_format.fieldnames)
     if not isinstance(table, _Table):
         yield from table
         return
@@ -80,43 +81,47 @@ def read_dicts(stream: IO[Any], csv_format: CsvFormat, rest: Mapping[str, Any]) 
         indices = [index for index, cell in enumerate(header) if cell == name]
         yield Fault(table.header_line, csv_header.repeated_name(name, indices))
         return
-    make_dicts = dict_maker(header)
 
     def at_once(rows: Sequence[Row]) -> Sequence[object] | None:
-        return make_dicts(rows) if _all_fit(rows, table) else None
+        return as_dicts(header, rows) if _all_fit(rows, table) else None
 
     def singly(row: Row) -> Sequence[object]:
         if len(row) > width and "restkey" in rest:
-            return [make_dicts([row[:width]])[0] | {rest["restkey"]: row[width:]}]
+            return [as_dicts(header, [row[:width]])[0] | {rest["restkey"]: row[width:]}]
         if 0 < len(row) < width and "restval" in rest:
             row = row + [rest["restval"]] * (width - len(row))
-        return make_dicts(_fitted(row, table, keep_empty=True))
+        return as_dicts(header, _fitted(row, table, keep_empty=True))
 
-    yield from convert_blocks(table.rows, at_once, singly)
+    yield from text.with_save_points(convert_blocks(table.rows, at_once, singly))
 
 
 def read_records(
-    stream: IO[Any], csv_format: CsvFormat, schema: Schema, spelling: Spelling
-) -> Blocks[object]:
+    file: File, csv_format: CsvFormat, schema: Schema, spelling: Spelling
+) -> Reading[object]:
     """Yield the rows as validated records, wherever the header is and however it is separated."""
-    text = Text(stream, csv_format.encoding, csv_format.errors)
+    text = Text.of(file, csv_format.encoding, csv_format.errors)
     head, lines = peek(text.lines(csv_format.skip_lines), csv_header.SEARCHED_LINES)
     table = _find_table(text, head, lines, csv_format, schema)
     if not isinstance(table, _Table):
         yield from table
         return
     try:
-        indices = csv_header.find_columns(table.header, schema.hints, schema.required)
-        schema.refuse_extra(
-            name for i, name in enumerate(table.header) if name and i not in indices.values()
-        )
+        indices = schema.find(table.header)
     except ValueError as error:
         yield Fault(table.header_line, error)
         return
     width = len(table.header)
-    if has_decimal_commas(head):
+    below = head[max(table.header_line - csv_format.skip_lines, 0) :]
+    sample = _sample(below, table.dialect, width)
+    # Semicolons are how spreadsheets separate cells where the comma is the decimal mark.
+    if has_decimal_commas(head) or (
+        table.dialect.get("delimiter") == ";" and decimal_mark(chain(*sample)) != "."
+    ):
         spelling = replace(spelling, doubts_points=True)
-    columns = [(i, Cells(schema, name, i, spelling)) for name, i in indices.items()]
+    columns = [
+        (i, Cells(schema, name, i, spelling, map(itemgetter(i), sample)))
+        for name, i in indices.items()
+    ]
     values_fit = not any(cells.binds_sizes for _, cells in columns)
     make_records = schema.record_maker(list(indices), values_fit)
     # A row of bare separators is a spreadsheet's blank row, unless it is a valid record of Nones.
@@ -132,7 +137,14 @@ def read_records(
         return make_records([cells.read_all(texts[index::width]) for index, cells in columns])
 
     fitted = convert_blocks(table.rows, at_once, lambda row: _fitted(row, table, keep_empty))
-    yield from convert_blocks(fitted, convert, lambda row: convert([row]))
+    yield from text.with_save_points(convert_blocks(fitted, convert, lambda row: convert([row])))
+
+
+def _sample(lines: list[str], dialect: Dialect, width: int) -> list[Row]:
+    """The rows among the first `lines` of a table that have all of its columns."""
+    blocks = split_rows(iter([Block(range(len(lines)), lines)]), dialect)
+    rows = (row for block in blocks if isinstance(block, Block) for row in block.records)
+    return [row for row in rows if len(row) >= width]
 
 
 def _find_table(
@@ -141,37 +153,38 @@ def _find_table(
     dialect = csv_format.dialect
     if not csv_format.gives_only_text:
         dialect = {**dialect, "quoting": csv.QUOTE_MINIMAL}  # Fields, not quotes, give the types.
-    if csv_format.fieldnames is None:
-        header = csv_header.find_header(head, schema.hints, schema.required, dialect)
+    if csv_format.fieldnames is None and schema.fields:
+        header = csv_header.find_header(head, schema.titles, schema.required, dialect)
         first = csv_format.skip_lines + header.lines_above + 1
         try:
-            csv_header.refuse_table_above(head, header, schema.hints, csv_format.skip_lines)
+            csv_header.refuse_table_above(head, header, schema.titles, csv_format.skip_lines)
         except ValueError as error:
             return [Fault(first, error)]
-        lines, dialect = _from_line(lines, first), header.dialect
+        lines, dialect = from_line(lines, first), header.dialect
     else:
         csv_header.refuse_other_delimiter(head, dialect)
-    return _split_off_header(text.checked(split_rows(lines, dialect)), csv_format.fieldnames)
+    return _table(text, lines, dialect, csv_format.fieldnames)
 
 
-def _from_line(blocks: Iterator[Block[str]], first: int) -> Iterator[Block[str]]:
-    for positions, lines in blocks:
-        above = max(first - positions[0], 0)
-        if above < len(lines):
-            yield Block(positions[above:], lines[above:])
-
-
-def _split_off_header(blocks: Blocks[Row], given: Sequence[str] | None) -> _Table | list[Fault]:
+def _table(
+    text: Text, lines: Iterator[Block[str]], dialect: Dialect, given: Sequence[str] | None
+) -> _Table | list[Fault]:
     """Return the table, or else all that the file yields: nothing, or the fault in its header."""
+
+    def rows_of(lines: Iterator[Block[str]]) -> Blocks[Row]:
+        return text.checked(split_rows(lines, dialect))
+
     if given is not None:
-        return _Table(list(given), 0, blocks)
-    for block in blocks:
+        return _Table(list(given), 0, rows_of(text.from_bookmark(lines)), dialect)
+    top, lines = tee(lines) if text.saved else (lines, lines)
+    for block in (blocks := rows_of(top)):
         if isinstance(block, Fault):
             return [block]
         for index, row in enumerate(block.records):
             if not _is_blank(row):
                 below = Block(block.positions[index + 1 :], block.records[index + 1 :])
-                return _Table(row, block.positions[index], chain([below], blocks))
+                rows = rows_of(text.from_bookmark(lines)) if text.saved else chain([below], blocks)
+                return _Table(row, block.positions[index], rows, dialect)
     return []
 
 

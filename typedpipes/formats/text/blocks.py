@@ -5,7 +5,28 @@ that the reader outlives it and the caller can choose to skip that one record.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
+
+
+class File(NamedTuple):
+    """A file to read, and what the run asks of its reader."""
+
+    path: str
+    stream: IO[Any]
+    saves: bool = False
+    """Whether to yield save points."""
+    resumed: Any = None
+    """The state of the save point to start from."""
+
+
+class FileChanged(ValueError):
+    """The file is not the one that a save point was made in."""
+
+    def __str__(self) -> str:
+        return (
+            f"The file has changed since the checkpoint was taken: {self.args[0]}. "
+            "Restore the file, or start the epoch again without the loader's state."
+        )
 
 
 class Block[T](NamedTuple):
@@ -22,7 +43,14 @@ class Fault(NamedTuple):
     error: Exception
 
 
+class SavePoint(NamedTuple):
+    """Given this `state`, the reader would start with the block that follows."""
+
+    state: object
+
+
 type Blocks[T] = Iterator[Block[T] | Fault]
+type Reading[T] = Iterator[Block[T] | Fault | SavePoint]
 
 
 def convert_each[T, U](block: Block[T], convert: Callable[[T], Iterable[U]]) -> Blocks[U]:
