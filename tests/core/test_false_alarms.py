@@ -261,3 +261,7 @@ def test_a_generic_function_may_change_the_dtype():
     assert tensors.element_type is Tensor
     assert debug_run(tensors.map(total)) == [2]
     assert debug_run(rows.map(all_halved).map(total, "x")) == [{"x": 2}]
+
+
+def test_a_built_in_op_takes_numpy_integers():
+    assert debug_run(IterableWrapper(range(2)).batch(np.int64(2))) == [[0, 1]]

@@ -170,8 +170,9 @@ def test_a_model_passes_with_the_values_that_pydantic_stores():
         split: Split
         at: pydantic.AwareDatetime
         payload: T
+        day: Annotated[int, Ge(1), pydantic.AfterValidator(lambda day: day - 1)]
 
-    event = Event[int](split="train", at=datetime.datetime.now(datetime.UTC), payload=1)
+    event = Event[int](split="train", at=datetime.datetime.now(datetime.UTC), payload=1, day=1)
     assert issubinstance(event, Event[int])
     event.payload = "1"
     assert not issubinstance(event, Event[int])

@@ -47,6 +47,7 @@ from typedpipes.hints import (
 from typedpipes.hints.display.reprs import abridged
 from typedpipes.hints.model.ancestry import class_of
 from typedpipes.hints.model.records import protocol_members
+from typedpipes.hints.model.scopes import is_users_own
 
 MISSING = sentinel("MISSING")
 
@@ -179,7 +180,10 @@ def check_edges_once(root: Node) -> None:
 
 def check_constructor(cls: type, arguments: Iterable[tuple[inspect.Parameter, object]]) -> None:
     """Check the arguments against their hints. A pipe's elements are left to its edge."""
-    hints = annotations_of(constructor_of(cls)[1])
+    constructor = inspect.unwrap(constructor_of(cls)[1])
+    if not is_users_own(constructor):
+        return  # A library may say `int` and take a numpy integer too, as this one does.
+    hints = annotations_of(constructor)
     for parameter, value in arguments:
         hint = hints.get(parameter.name, Any)
         if not (

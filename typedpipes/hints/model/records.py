@@ -31,6 +31,7 @@ type RecordKind = Literal[
 
 _PRESENCE = {typing.Required: True, typing.NotRequired: False}
 _QUALIFIERS = (*_PRESENCE, typing.ReadOnly, typing.Final)
+_REPLACING_VALIDATORS = ("AfterValidator", "PlainValidator", "WrapValidator")
 
 
 class Field(NamedTuple):
@@ -149,6 +150,11 @@ def _pydantic_fields(cls: Any, strict: bool) -> dict[str, Field]:
         # `EmailStr`, `AwareDatetime` and their kin are validators in the place of a type.
         return Any if hint.__module__.startswith("pydantic.") else hint
 
+    def lasting(metadata: list[object]) -> tuple[object, ...]:
+        """A constraint that comes before one of these is about what the validator is given."""
+        changes = [type(each).__name__ in _REPLACING_VALIDATORS for each in metadata]
+        return tuple(each for at, each in enumerate(metadata) if not any(changes[at:]))
+
     def alias(info: Any) -> str | None:
         choices = getattr(info.validation_alias, "choices", [info.validation_alias])
         names = (choice for choice in choices if isinstance(choice, str))
@@ -156,7 +162,7 @@ def _pydantic_fields(cls: Any, strict: bool) -> dict[str, Field]:
 
     return {
         name: Field(
-            annotate(stored(resolve(info.annotation, cls, strict=strict)), tuple(info.metadata)),
+            annotate(stored(resolve(info.annotation, cls, strict=strict)), lasting(info.metadata)),
             info.is_required(),
             alias(info),
             converts=True,

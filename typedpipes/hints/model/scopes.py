@@ -108,13 +108,21 @@ def annotated_object(fn: Any) -> Any:
 
 def is_installed(definition: object) -> bool:
     """Whether a function or class comes from Python or an installed package other than this one."""
+    file = _file_of(definition)
+    in_folder = not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep))
+    return (in_folder or file.startswith(_STANDARD_LIBRARY)) and not file.startswith(_THIS_PACKAGE)
+
+
+def is_users_own(definition: object) -> bool:
+    """Whether a function or class comes from no library at all."""
+    return not (is_installed(definition) or _file_of(definition).startswith(_THIS_PACKAGE))
+
+
+def _file_of(definition: object) -> str:
     module = sys.modules.get(getattr(definition, "__module__", ""))
     # `functools.wraps` changes a function's `__module__`, but not its globals.
     names = getattr(definition, "__globals__", None) or getattr(module, "__dict__", {})
-    file = names.get("__file__") or ""
-    if not file or file.startswith(_THIS_PACKAGE):
-        return False
-    return file.startswith(_STANDARD_LIBRARY) or not _PACKAGE_FOLDERS.isdisjoint(file.split(os.sep))
+    return names.get("__file__") or ""
 
 
 def raw_annotations(owner: Any) -> dict[str, Hint]:
