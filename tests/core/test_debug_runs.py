@@ -145,7 +145,6 @@ def test_a_collate_error_names_the_source_of_the_odd_sample(rows):
         assert error_of(batches).details["source"].endswith("line 31")
 
 
-@pytest.mark.xfail(reason="needs the new engine")
 def test_a_source_is_never_guessed(rows):
     class Delayed(Doubler):
         def __iter__(self):
@@ -286,9 +285,9 @@ def test_on_error(op, caplog):
 
 
 def test_skipping_is_logged_with_sources_at_a_limited_rate(caplog):
-    samples = IterableWrapper([{"__key__": f"shard/{n}"} for n in range(5000)])
+    samples = IterableWrapper([{"__key__": f"shard/{n}"} for n in range(5000)] + [{"n": 0}])
     with caplog.at_level(logging.WARNING, "typedpipes"):
-        assert list(samples.validate(Row, on_error="skip")) == []
+        assert list(samples.validate(Row, on_error="skip")) == [{"n": 0}]
     assert "shard/0" in caplog.messages[0]
     assert len(caplog.messages) < 30
     assert "Skipped 5000 records" in caplog.messages[-1]

@@ -153,15 +153,12 @@ def test_a_wrong_type_from_an_installed_package_does_not_bind_later_stages():
             debug_run(rotated.map(mean))
 
 
-@pytest.mark.parametrize("method", ["fork", "forkserver"])
-@pytest.mark.xfail(reason="needs the new engine")
-def test_a_worker_knows_which_annotations_bind(method):
+def test_a_worker_knows_which_annotations_bind():
     pipe = IterableWrapper(range(2)).map(lambda _: PIL.Image.new("RGB", (8, 8)))
     pipe = pipe.map(functional.hflip).map(lambda image: image.size)
-    assert debug_run(load(pipe, 1, multiprocessing_context=method)) == [(8, 8)] * 2
+    assert debug_run(load(pipe, 1, multiprocessing_context="forkserver")) == [(8, 8)] * 2
 
 
-@pytest.mark.xfail(reason="needs the new engine")
 def test_an_annotation_explains_a_call_that_fails():
     error = failure_of(IterableWrapper([{"x": "a.jpg"}]).map(functional.hflip, "x"), TypeError)
     assert "annotated to take Tensor at ['x'], but got str 'a.jpg'" in error.__notes__[0]

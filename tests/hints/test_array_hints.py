@@ -4,6 +4,7 @@ from typing import Annotated, Literal, TypedDict
 import numpy as np
 import pytest
 import torch
+from annotated_types import Ge, Le, Lt, MultipleOf
 from jaxtyping import Float, Float32, Int
 from numpy.typing import NDArray
 
@@ -170,3 +171,22 @@ def test_long_tensor_and_its_kin_are_tensors_of_one_dtype():
     assert issubinstance(zeros(2, device="meta"), Annotated[torch.FloatTensor, Shape("2")])
     assert not issubinstance(zeros(2), torch.LongTensor)
     assert array_spec(torch.BoolTensor) == (torch.Tensor, None, torch.bool)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint16", "uint64", "int64", "float16"])
+def test_a_bound_may_lie_outside_the_dtype(dtype):
+    for array in torch.tensor([1, 100]).to(getattr(torch, dtype)), np.array([1, 100], dtype):
+        within = [Le(128), Lt(256), Ge(-1), Lt(2**70), Le(100.5), MultipleOf(1)]
+        for bound in within if dtype != "float16" else within[:3]:
+            assert issubinstance(array, Annotated[type(array), bound])
+        for bound in Ge(256), Le(-1), Lt(100):
+            assert not issubinstance(array, Annotated[type(array), bound])
+        assert mismatch(array, Annotated[type(array), Lt(100)]).position == (1,)
+
+
+def test_bounds_on_tensors_that_are_not_dense():
+    sparse = torch.tensor([0.0, 2.0]).to_sparse()
+    assert issubinstance(sparse, tensor("2", Ge(0), Le(2), Finite))
+    assert not issubinstance(sparse, tensor("2", Ge(1)))
+    assert mismatch(sparse, tensor("2", Ge(1))).position == ()
+    assert issubinstance(zeros(2, device="meta"), tensor("2", Ge(1)))

@@ -6,7 +6,7 @@ from itertools import chain, repeat
 from typing import Any, TypeVar, get_args
 
 from typedpipes.core.model.construction import Solved, arguments_of, constructor_of
-from typedpipes.core.model.node import Need, Node, contract_of, graph_of, pipes_in, sources_of
+from typedpipes.core.model.node import Need, Node, graph_of, pipes_in, sources_of
 from typedpipes.core.typecheck.declarations import declared_type
 from typedpipes.hints import (
     Hint,
@@ -106,11 +106,7 @@ def solved_types(pipe: Node) -> Types:
 
 def _cached(pipe: Node) -> Types | None:
     solved = pipe._construction.solved if pipe._construction else None
-    if solved is None or solved.revision not in (None, _revision):
-        return None
-    if isinstance(solved, Types):
-        return solved
-    return Types(None, solved.element_type, solved.needs, solved.element_type, solved.needs)
+    return solved if isinstance(solved, Types) and solved.revision in (None, _revision) else None
 
 
 def _keep(pipe: Node, solved: Types | None) -> None:
@@ -128,7 +124,7 @@ def _element_and_needs(pipe: Node) -> tuple[Hint, list[Need]]:
     owner, constructor, _ = constructor_of(cls)
     hints = annotations_of(constructor)
     pairs = [(hints.get(parameter.name, Any), value) for parameter, value in arguments_of(pipe)]
-    is_declared = cls._contract.kind is not None or contract_of(pipe).kind is not None
+    is_declared = cls._contract.kind is not None
 
     variables = getattr(cls, "__parameters__", ())
     chosen = dict(zip(variables, get_args(vars(pipe).get("__orig_class__")), strict=False))

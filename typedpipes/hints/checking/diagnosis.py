@@ -135,12 +135,14 @@ def _offender(part: Part) -> tuple[tuple[int, ...], str]:
     if not isinstance(part.rule, Constrained) or not isinstance(array, ARRAYS):
         return (), ""
     for constraint in part.rule.constraints:
-        with contextlib.suppress(*REFUSALS, RuntimeError):  # A meta or sparse tensor has no mask.
+        with contextlib.suppress(*REFUSALS, RuntimeError):
             is_bound = isinstance(constraint, Bound) and not constraint.of_length
             if not is_bound and constraint is not FINITE:
                 continue
             if isinstance(array, np.ndarray) and array.dtype.kind in "UST":
                 return (), f", such as {short_repr(array.item(0))}, and not numbers"
+            if isinstance(array, torch.Tensor) and array.layout is not torch.strided:
+                break
             library: Any = np if isinstance(array, np.ndarray) else torch
             within = constraint.compared if isinstance(constraint, Bound) else library.isfinite
             if len(outside := library.argwhere(~within(array))):

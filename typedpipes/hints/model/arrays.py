@@ -16,6 +16,7 @@ from typedpipes.hints.model.syntax import Hint, origin_of
 
 type Dim = int | str | EllipsisType | None
 ARRAYS = (torch.Tensor, np.ndarray)
+_COMPARED_AS_IS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
@@ -90,17 +91,30 @@ class Finite:
 def is_finite(value: Any) -> bool:
     """Whether a number, or every element of an array, is finite."""
     if isinstance(value, torch.Tensor):
-        if value.is_meta or not (value.is_floating_point() or value.is_complex()):
-            return True
-        stored = value.to_sparse().coalesce().values() if _is_sparse(value) else value
-        return bool(stored.isfinite().all())
+        is_exact = not (value.is_floating_point() or value.is_complex())
+        return is_exact or bool(comparable(value, 0).isfinite().all())
     if isinstance(value, np.ndarray | np.generic):
         return bool(np.isfinite(np.asarray(value)).all())
     return isinstance(value, int) or cmath.isfinite(value)
 
 
-def _is_sparse(tensor: torch.Tensor) -> bool:
-    return "sparse" in str(tensor.layout)
+def comparable(tensor: torch.Tensor, limit: Any) -> torch.Tensor:
+    """A tensor's values, in a form that torch compares with `limit` correctly."""
+    if tensor.is_meta:
+        return torch.empty(0)
+    if tensor.is_nested:
+        tensor = torch.cat([part.flatten() for part in tensor.unbind()])
+    elif tensor.layout is not torch.strided:
+        stored = tensor.to_sparse().coalesce().values().flatten()
+        tensor = torch.cat([stored, stored.new_zeros(int(stored.numel() < tensor.numel()))])
+    dtype = tensor.dtype
+    if dtype.is_floating_point or dtype.is_complex:
+        return tensor.float() if dtype.itemsize == 1 else tensor
+    # torch wraps a limit that is out of range, and has no comparisons for wide unsigned types.
+    if dtype is torch.uint64 or not isinstance(limit, int) or abs(limit) >= 2**63:
+        return tensor.cpu().double()
+    fits = dtype in _COMPARED_AS_IS and torch.iinfo(dtype).min <= limit <= torch.iinfo(dtype).max
+    return tensor if fits else tensor.long()
 
 
 def dtype_name(dtype: Any) -> str:

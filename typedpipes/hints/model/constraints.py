@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import torch
 lazy import annotated_types as at
 lazy from jaxtyping import _storage as jaxtyping_scopes
 
@@ -19,6 +20,7 @@ from typedpipes.hints.model.arrays import (
     Finite,
     Shape,
     array_constraints,
+    comparable,
     is_finite,
 )
 from typedpipes.hints.model.forms import Form, is_jaxtyping
@@ -52,7 +54,11 @@ class Bound(NamedTuple):
 
     def compared(self, measure: Any) -> Any:
         """Whether a number is within the limit, or which elements of an array are."""
-        return _COMPARE[self.symbol](measure, self.limit)
+        limit = self.limit
+        if isinstance(measure, torch.Tensor):
+            measure = comparable(measure, limit)
+            limit = float(limit) if measure.is_floating_point() and type(limit) is int else limit
+        return _COMPARE[self.symbol](measure, limit)
 
     def _admits(self, measure: Any) -> bool:
         return _everywhere(self.compared(measure))
@@ -133,7 +139,7 @@ def _from_attributes(item: object) -> Iterator[Bound | Condition]:
         if (limit := getattr(item, name, None)) is not None:
             yield Bound(symbol, limit, of_length=name.endswith("length"))
     if (step := getattr(item, "multiple_of", None)) is not None:
-        yield Condition(("multiple_of", step), functools.partial(_is_multiple, step))
+        yield Condition(at.MultipleOf(step), functools.partial(_is_multiple, step))
     if (pattern := getattr(item, "pattern", None)) is not None:
         yield Condition(("pattern", pattern), functools.partial(re.search, pattern))
     if getattr(item, "allow_inf_nan", None) is False:
@@ -167,7 +173,8 @@ def _in_zone(zone: object, moment: datetime.datetime | datetime.time) -> bool:
 def _is_multiple(step: Any, value: Any) -> bool:
     if isinstance(value, float):  # 0.3 is a multiple of 0.1, though not in binary.
         return math.isclose(round(value / step) * step, value)
-    return _everywhere(value % step == 0)
+    number = comparable(value, step) if isinstance(value, torch.Tensor) else value
+    return _everywhere(number % step == 0)
 
 
 def implies(have: Constraint, want: Constraint) -> bool:
