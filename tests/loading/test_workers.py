@@ -132,7 +132,7 @@ def test_samples_stay_whole(loader, tmp_path):
     unpacked = archive.open_files("b").load_from_tar()
     for files in (loose, unpacked):
         assert list(loader(files.webdataset().map(len), 4)) == [4] * 5
-        with pytest.raises(RuntimeError, match="Move the mark"):
+        with pytest.raises(RuntimeError, match="Move the split"):
             list(load(files.sharding_filter().webdataset(), 2))
 
 

@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import re
 import signal
 import socket
 import sys
@@ -99,6 +100,6 @@ def _answer(handler: Handler, request: Packed, number: int) -> Packed:
             )
             raise
     except Exception as error:
-        if "in forked subprocess" in str(error):
+        if re.search("in forked subprocess|CUDA error: initialization error", str(error)):
             error.add_note('To use a GPU in workers, pass `multiprocessing_context="spawn"`')
         return pack(RemoteError(error, number))
