@@ -4,7 +4,6 @@ import random
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import grain
 import webdataset as wds
 from torch.utils.data import datapipes
 from torchdata import nodes
@@ -38,14 +37,6 @@ def with_webdataset(shuffle):
     stages = [wds.map(increment), wds.select(keep), wds.map(double)]
     stages += [wds.shuffle(BUFFER, initial=BUFFER)] * shuffle
     return wds.DataPipeline(lambda: range(COUNT), *stages, wds.batched(BATCH, collation_fn=None))
-
-
-def with_grain(shuffle):
-    kept = grain.MapDataset.range(COUNT // SLOW).map(increment).filter(keep).map(double)
-    stream = kept.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
-    if shuffle:
-        stream = grain.experimental.WindowShuffleIterDataset(stream, window_size=BUFFER, seed=0)
-    return stream.batch(BATCH, batch_fn=list)
 
 
 def with_nodes():
@@ -109,7 +100,6 @@ def races(_: Path) -> Iterator[Race]:
             "hand-written loop": by_hand_with_shuffle if shuffle else by_hand,
             "webdataset": lambda s=shuffle: with_webdataset(s),
             "torch DataPipes": lambda s=shuffle, source=theirs: by_methods(source, s),
-            "grain": lambda s=shuffle: with_grain(s),
         }
         if shuffle:
             name, targets = (
@@ -119,7 +109,7 @@ def races(_: Path) -> Iterator[Race]:
         else:
             name, targets = "map, filter, map, batch", {"hand-written loop": 1 / 1.35}
             contestants["torchdata.nodes"] = with_nodes
-        shortened = dict.fromkeys(["torch DataPipes", "grain", "torchdata.nodes"], SLOW)
+        shortened = dict.fromkeys(["torch DataPipes", "torchdata.nodes"], SLOW)
         yield Race(name, COUNT, "element", contestants, sorted_elements, targets, shortened)
 
     switched_off = runtime_validation_disabled()(iter)

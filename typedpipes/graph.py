@@ -39,6 +39,9 @@ def traverse_dps(datapipe: DataPipe) -> DataPipeGraph:
     >>> pipe = IterableWrapper(range(3)).map(str)
     >>> [type(each).__name__ for each in list_dps(traverse_dps(pipe))]
     ['Mapper', 'IterableWrapper']
+
+    Args:
+        datapipe: The last pipe.
     """
     if not isinstance(datapipe, Node):
         raise TypeError(f"`datapipe` must be a pipe but got a {type(datapipe).__name__}")
@@ -51,7 +54,12 @@ def traverse_dps(datapipe: DataPipe) -> DataPipeGraph:
 def list_dps(
     graph: DataPipeGraph, exclude_dps: DataPipe | Iterable[DataPipe] | None = None
 ) -> list[DataPipe]:
-    """Each pipe once, breadth first from the end, but for `exclude_dps` and what they read."""
+    """Each pipe once, breadth first from the end, but for `exclude_dps` and what they read.
+
+    Args:
+        graph: What `traverse_dps` returned.
+        exclude_dps: Pipes to leave out, with all that they read.
+    """
     excluded = [exclude_dps] if isinstance(exclude_dps, Node) else exclude_dps or []
     seen = {key for pipe in excluded for key in graph_of(pipe)}
     found, queue = [], deque(graph.items())
@@ -65,7 +73,12 @@ def list_dps(
 
 
 def find_dps[P: DataPipe](graph: DataPipeGraph, dp_type: type[P]) -> list[P]:
-    """The pipes whose class is exactly `dp_type`."""
+    """The pipes whose class is exactly `dp_type`.
+
+    Args:
+        graph: What `traverse_dps` returned.
+        dp_type: The class to look for.
+    """
     return [pipe for pipe in list_dps(graph) if type(pipe) is dp_type]
 
 
@@ -79,6 +92,11 @@ def replace_dp(
     >>> _ = replace_dp(traverse_dps(pipe), source, source.header(2))
     >>> list(pipe)
     ['0', '1']
+
+    Args:
+        graph: What `traverse_dps` returned.
+        old_datapipe: The pipe to take out.
+        new_datapipe: The pipe to put in its place.
     """
     pipes = list_dps(graph)
     if not any(pipe is old_datapipe for pipe in pipes):
@@ -106,7 +124,12 @@ def replace_dp(
 
 
 def remove_dp(graph: DataPipeGraph, datapipe: DataPipe) -> DataPipeGraph:
-    """Edit the readers of `datapipe` to read its one source, and return the new graph."""
+    """Edit the readers of `datapipe` to read its one source, and return the new graph.
+
+    Args:
+        graph: What `traverse_dps` returned.
+        datapipe: The pipe to take out.
+    """
     ((_, sources),) = traverse_dps(datapipe).values()
     if len(sources) != 1:
         raise RuntimeError(
@@ -124,6 +147,11 @@ def apply_sharding[P: DataPipe](datapipe: P, world_size: int, rank: int) -> P:
     ['1', '3']
 
     Workers divide that share further. The ranks need no common seed.
+
+    Args:
+        datapipe: The pipe to edit.
+        world_size: The number of ranks.
+        rank: This rank's number.
     """
     if not isinstance(datapipe, IterDataPipe):
         raise TypeError("`apply_sharding` needs an IterDataPipe; see `.to_iter_datapipe()`")

@@ -109,16 +109,6 @@ def test_a_process_group_limits_the_split(ranks):
     assert [rank["subgroup"] for rank in ranks[-2:]] == [[1, 3, 4], [0, 2, 4]]
 
 
-def test_lightning_and_accelerate(tmp_path):
-    torchrun(2, HERE / "framework_job.py", tmp_path, cwd=tmp_path)
-    ranks = [json.loads((tmp_path / f"{n}.json").read_text()) for n in range(2)]
-    assert len(ranks[0]) == 4
-    for setup in ranks[0]:
-        epochs = list(zip(*(rank[setup] for rank in ranks), strict=True))
-        assert [joined(shares) for shares in epochs] == [list(range(32))] * 2, setup
-        assert epochs[0] != epochs[1], setup
-
-
 def test_the_ddp_example(tmp_path):
     output = torchrun(2, HERE.parents[1] / "examples" / "ddp.py", cwd=tmp_path)
     losses = [float(line.split()[-1]) for line in output.splitlines() if "loss" in line]

@@ -43,6 +43,11 @@ class Batcher[T, Batch = DataChunk[T]](IterDataPipe[Batch], kind="flat_map", sav
     [[0, 1], [2, 3], [4]]
 
     `drop_last` drops a last batch that is short. `wrapper_class` is called on each list.
+
+    Args:
+        batch_size: How many elements make a batch.
+        drop_last: Drop a last batch that is short.
+        wrapper_class: Called on the list of each batch.
     """
 
     @overload
@@ -109,6 +114,9 @@ class UnBatcher[Out](IterDataPipe[Out], kind="flat_map"):
     [0, 1, 2]
 
     `unbatch_level` says how many levels to open; -1 opens lists at any depth.
+
+    Args:
+        unbatch_level: How many levels of lists to open. With -1, all.
     """
 
     @overload
@@ -178,6 +186,9 @@ class Rows2Columnar(IterDataPipe[dict[str, list[Any]]], kind="map"):
 
     `column_names` picks from dicts, and names the items of lists. A row with other columns than
     the rest is an error, since it would shift the values below it.
+
+    Args:
+        column_names: The keys to pick from dicts, or the names of the items of lists.
     """
 
     def __init__(

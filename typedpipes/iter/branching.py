@@ -38,6 +38,11 @@ class Forker[T](Branch[T]):
 
     A branch may fall `buffer_size` elements behind (-1: any number). The branches get the same
     objects unless `copy` is "shallow" or "deep", but each gets its own copy of a stream.
+
+    Args:
+        num_instances: How many branches to make.
+        buffer_size: How many elements a branch may fall behind. With -1, any number.
+        copy: Give each branch a "shallow" or a "deep" copy of each element.
     """
 
     copy: str | None
@@ -79,6 +84,12 @@ class Demultiplexer[T](Branch[T]):
 
     With `drop_none`, an element classified as None is dropped. A branch may fall `buffer_size`
     elements behind (-1: any number).
+
+    Args:
+        num_instances: How many branches to make.
+        classifier_fn: Gives the number of an element's branch.
+        drop_none: Drop the elements for which it gives None.
+        buffer_size: How many elements a branch may fall behind. With -1, any number.
     """
 
     classifier_fn: Callable[[Any], int | None]
@@ -124,6 +135,11 @@ class UnZipper[T](Branch[T]):
     ([0, 1], ['a', 'b'])
 
     A sequence of another length than `sequence_length` is an error.
+
+    Args:
+        sequence_length: How many items each element has.
+        buffer_size: How many elements a branch may fall behind. With -1, any number.
+        columns_to_skip: The positions that get no pipe.
     """
 
     sequence_length: int

@@ -31,6 +31,17 @@ class BucketBatcher[T](IterDataPipe[DataChunk[T]], kind="flat_map", random=True)
     `sort_key` takes a bucket and returns it sorted. Without it, or with `bucket_num` above 1, a
     pool of `bucket_num` buckets is shuffled first. Sorted batches are shuffled `bucket_num` at a
     time or, if `use_in_batch_shuffle` is false, through a buffer.
+
+    Args:
+        batch_size: How many elements make a batch.
+        drop_last: Drop a last batch that is short.
+        batch_num: How many batches make a bucket.
+        bucket_num: How many buckets are shuffled together.
+        sort_key: Takes a bucket and returns it sorted.
+        use_in_batch_shuffle: Shuffle pool by pool. If false, shuffle through a buffer, which a
+            resume has to replay.
+        seed: Fixes the draws of each epoch. By default they come from the loader's seed, or
+            torch's.
     """
 
     def __init__(
@@ -129,6 +140,14 @@ class MaxTokenBucketizer[T](IterDataPipe[DataChunk[T]], kind="flat_map"):
 
     Elements outside `min_len` and `max_len` are dropped. With no `max_len`, one that fits no batch
     is an error. `include_padding` counts each element as long as its batch's longest.
+
+    Args:
+        max_token_count: The most tokens in a batch.
+        len_fn: Counts an element's tokens.
+        min_len: Shorter elements are dropped.
+        max_len: Longer elements are dropped.
+        buffer_size: How many elements the shortest is chosen from.
+        include_padding: Count each element as long as its batch's longest.
     """
 
     def __init__(

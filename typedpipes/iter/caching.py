@@ -45,6 +45,9 @@ class InMemoryCacheHolder[T](IterDataPipe[T], kind="flat_map", fixed_input=True)
     If they take more than about `size` megabytes, nothing is kept. A shuffle above gives one fixed
     order. Each worker keeps its own share, so make the workers persistent, or fill the cache
     before they start.
+
+    Args:
+        size: The most megabytes to keep. By default there is no limit.
     """
 
     def __init__(self, source_dp: Iterable[T], size: int | None = None) -> None:

@@ -61,6 +61,9 @@ class Zipper[Out](IterDataPipe[Out], kind="whole", scope="split", saves=True):
     [(0, 'a'), (1, 'b')]
 
     With `strict`, pipes of different lengths are an error.
+
+    Args:
+        strict: Raise if the pipes have different lengths.
     """
 
     @overload
@@ -137,6 +140,9 @@ class ZipperLongest[Out](IterDataPipe[Out], kind="whole", scope="split", saves=T
 
     >>> list(IterableWrapper([0, 1]).zip_longest(IterableWrapper("a")))
     [(0, 'a'), (1, None)]
+
+    Args:
+        fill_value: Stands for the elements of a pipe that has ended.
     """
 
     @overload
@@ -227,6 +233,11 @@ class SampleMultiplexer[T](IterDataPipe[T], kind="flat_map", saves=True, random=
     ['a', 'a', 'b']
 
     To keep the proportions for the whole epoch, `cycle` the inputs and end with a `header`.
+
+    Args:
+        pipes_to_weights_dict: Each pipe, with its weight.
+        seed: Fixes the draws of each epoch. By default they come from the loader's seed, or
+            torch's.
     """
 
     def __init__(

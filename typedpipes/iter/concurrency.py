@@ -30,6 +30,9 @@ class Prefetcher[T](IterDataPipe[T], kind="map", passes_through=True):
 
     Under a loader, it reads in step if the code above it draws from the global random generators,
     since a thread's draws could not be repeated.
+
+    Args:
+        buffer_size: How many elements to keep ready.
     """
 
     def __init__(self, source_datapipe: Iterable[T], buffer_size: int = 10) -> None:
@@ -55,6 +58,11 @@ class ThreadPoolMapper[Out](Mapper[Out], kind="map"):
     ['0', '1', '2']
 
     The order is kept. Other keywords go to `ThreadPoolExecutor`.
+
+    Args:
+        scheduled_tasks: How many calls may be waiting or running.
+        max_workers: How many threads to use.
+        threadpool_kwargs: Passed to `ThreadPoolExecutor`.
     """
 
     @overload

@@ -33,6 +33,14 @@ class Grouper[Out](IterDataPipe[Out], kind="whole", scope="split"):
     A group is yielded when it reaches `group_size`, at the end, or when it is the largest in a
     full buffer. Then it must have `guaranteed_group_size` elements, or it is an error (dropped,
     with `drop_remaining`). With no `group_size`, a key that returns after that is an error too.
+
+    Args:
+        group_key_fn: Gives an element's key.
+        keep_key: Yield `(key, group)`.
+        buffer_size: The most elements to hold. With None, any number.
+        group_size: Yield a group as soon as it has this many elements.
+        guaranteed_group_size: The fewest elements of a group that leaves a full buffer.
+        drop_remaining: Drop such a group if it has fewer, and don't raise.
     """
 
     @overload
@@ -187,6 +195,11 @@ class ByKeyGrouper[T](
 
     By default a group is sorted by path, with text and JSON files last. One that is incomplete at
     the end is an error.
+
+    Args:
+        group_size: How many pairs make a group.
+        group_key_fn: Gives a pair's key.
+        sort_data_fn: Takes a group and returns it sorted.
     """
 
     def __init__(
@@ -248,6 +261,9 @@ class ParagraphAggregator[T](
     >>> lines = IterableWrapper([("f", "a"), ("f", "b"), ("f", ""), ("f", "c")])
     >>> list(lines.lines_to_paragraphs())
     [('f', 'a\\nb'), ('f', 'c')]
+
+    Args:
+        joiner: Makes a paragraph of a list of lines.
     """
 
     @overload

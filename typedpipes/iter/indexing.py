@@ -19,6 +19,9 @@ class MapToIterConverter[T](IterDataPipe[T], kind="map"):
     ['c', 'a']
 
     Workers split the indices, so each element is fetched once.
+
+    Args:
+        indices: The indices to fetch, in order. By default, all.
     """
 
     def __init__(self, datapipe: MapDataPipe[T], indices: Iterable[Any] | None = None) -> None:

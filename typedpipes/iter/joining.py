@@ -54,6 +54,14 @@ class IterKeyZipper[Out](IterDataPipe[Out], kind="whole", scope="split"):
 
     Up to `buffer_size` references wait for their element; older ones are forgotten. A key with no
     reference, or a reference key that comes twice, is an error. `merge_fn` replaces the pair.
+
+    Args:
+        ref_datapipe: The elements to match with.
+        key_fn: Gives an element's key.
+        ref_key_fn: Gives a reference's key. By default, `key_fn` does.
+        buffer_size: How many references may wait. With None, any number.
+        merge_fn: Makes the output of an element and its match, in place of a pair.
+        keep_key: Yield `(key, output)`.
     """
 
     @overload
@@ -169,6 +177,12 @@ class MapKeyZipper[Out](IterDataPipe[Out], kind="map"):
     >>> labels = SequenceWrapper({"a": 1, "b": 2})
     >>> list(IterableWrapper(["b.png", "a.png"]).zip_with_map(labels, lambda name: name[0]))
     [('b.png', 2), ('a.png', 1)]
+
+    Args:
+        map_datapipe: The elements to match with, by key.
+        key_fn: Gives an element's key.
+        merge_fn: Makes the output of an element and its match, in place of a pair.
+        keep_key: Yield `(key, output)`.
     """
 
     @overload

@@ -32,6 +32,12 @@ class Filter[Out](IterDataPipe[Out], kind="flat_map"):
 
     The function returns a bool, Python's, numpy's or torch's; anything else, such as the None of
     a forgotten `return`, is an error. A `TypeGuard` or `TypeIs` function narrows the element type.
+
+    Args:
+        filter_fn: Says whether to keep an element.
+        input_col: The column or columns to pass to it, in place of the element.
+        fn_args: More arguments for each call.
+        fn_kwargs: Keywords for each call.
     """
 
     @overload
@@ -127,6 +133,9 @@ class Header[T](IterDataPipe[T], kind="whole", scope="split", saves=True):
     [0, 1, 2]
 
     Below a `sharding_filter`, the limit applies to each shard.
+
+    Args:
+        limit: How many elements to keep.
     """
 
     def __init__(self, source_datapipe: Iterable[T], limit: int | None = 10) -> None:

@@ -21,6 +21,9 @@ class Cycler[T](IterDataPipe[T], kind="flat_map", saves=True):
     [0, 1, 0, 1]
 
     A shuffle above gives a new order each time round. A pass with no elements ends the cycle.
+
+    Args:
+        count: How many times to read the source. With None, for ever.
     """
 
     def __init__(self, source_datapipe: Iterable[T], count: int | None = None) -> None:
@@ -55,6 +58,9 @@ class Repeater[T](IterDataPipe[T], kind="flat_map"):
 
     >>> list(IterableWrapper([0, 1]).repeat(2))
     [0, 0, 1, 1]
+
+    Args:
+        times: How often to yield each element.
     """
 
     def __init__(self, source_datapipe: Iterable[T], times: int) -> None:
@@ -78,6 +84,9 @@ class Enumerator[T](IterDataPipe[tuple[int, T]], kind="whole", scope="split", sa
 
     >>> list(IterableWrapper("ab").enumerate(1))
     [(1, 'a'), (2, 'b')]
+
+    Args:
+        starting_index: The first element's number.
     """
 
     def __init__(self, source_datapipe: Iterable[T], starting_index: int = 0) -> None:
@@ -104,6 +113,9 @@ class LengthSetter[T](IterDataPipe[T], kind="map", passes_through=True):
 
     A loader that splits above it joins the last, short batches of its splits, so that its own
     length is exact.
+
+    Args:
+        length: The number of elements.
     """
 
     def __init__(self, source_datapipe: Iterable[T], length: int) -> None:

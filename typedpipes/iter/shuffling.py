@@ -32,6 +32,12 @@ class Shuffler[Out](
     Each pass has a new order, which `torch.manual_seed` or a loader's seed makes repeatable. With
     `seed`, the order depends on that and on the epoch, which a loader counts or `set_epoch` gives.
     `unbatch_level` opens batches first.
+
+    Args:
+        buffer_size: How many elements the next one is drawn from.
+        unbatch_level: How many levels of lists to open first.
+        seed: Fixes the draws of each epoch. By default they come from the loader's seed, or
+            torch's.
     """
 
     @overload
@@ -86,6 +92,10 @@ class InBatchShuffler[T](IterDataPipe[DataChunk[T]], kind="flat_map", saves=True
 
     >>> [sorted(batch) for batch in IterableWrapper(range(4)).batch(2).in_batch_shuffle()]
     [[0, 1], [2, 3]]
+
+    Args:
+        seed: Fixes the draws of each epoch. By default they come from the loader's seed, or
+            torch's.
     """
 
     def __init__(self, datapipe: Iterable[Sequence[T]], *, seed: int | None = None) -> None:
@@ -112,6 +122,12 @@ class Sampler[T](IterDataPipe[T], kind="whole"):
 
     The sampler is made as `sampler(*sampler_args, data_source=datapipe,
     **sampler_kwargs)`. Like any foreign source, it needs a `sharding_filter` under workers.
+
+    Args:
+        datapipe: The pipe to sample.
+        sampler: The sampler's class.
+        sampler_args: Its positional arguments.
+        sampler_kwargs: Its keywords.
     """
 
     @overload

@@ -30,6 +30,10 @@ class ShardingFilter[T](IterDataPipe[T], kind="map", passes_through=True):
 
     `DataLoader2` decides about ranks itself. Elsewhere, with several ranks, say whether they
     share the data (`ranks=True`) or each read all of it (`ranks=False`).
+
+    Args:
+        sharding_group_filter: Must be None. It is there because torch has it.
+        ranks: Outside `DataLoader2`, whether ranks share the data.
     """
 
     def __init__(
@@ -82,6 +86,12 @@ class RandomSplitter[T](IterDataPipe[T], kind="whole", fixed_input=True, saves=T
     An element's side depends only on `seed` and its position, so it is the same in every epoch,
     worker and rank. To keep it so, shuffles above this op give one fixed order: shuffle below it.
     `total_length` is needed when the source has no length.
+
+    Args:
+        weights: Each side's name, with its weight.
+        seed: Decides the sides.
+        total_length: The number of elements, if the source has no length.
+        target: The name of the one side to return.
     """
 
     source_datapipe: IterDataPipe[T]

@@ -33,6 +33,10 @@ class SequenceWrapper[T](MapDataPipe[T], kind="map"):
     (2, [1, 2])
 
     Nothing is copied unless `deepcopy` is true.
+
+    Args:
+        sequence: What to index.
+        deepcopy: Wrap a copy of it.
     """
 
     def __init__(self, sequence: Mapping[Any, T] | Indexed[T], deepcopy: bool = False) -> None:
@@ -82,6 +86,9 @@ class IterToMapConverter[V](MapDataPipe[V], kind="map"):
     2
 
     `key_value_fn` makes the pair from an element. A key that comes twice is an error.
+
+    Args:
+        key_value_fn: Makes a `(key, value)` pair of an element.
     """
 
     @overload

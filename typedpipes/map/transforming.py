@@ -48,6 +48,9 @@ class Mapper[U](MapDataPipe[U], kind="map"):
 
     >>> SequenceWrapper([1, 2]).map(str)[1]
     '2'
+
+    Args:
+        fn: Called on each element.
     """
 
     @overload
@@ -81,6 +84,11 @@ class Batcher[T](MapDataPipe[DataChunk[T]], kind="map"):
 
     >>> SequenceWrapper(range(5)).batch(2)[-1]
     [4]
+
+    Args:
+        batch_size: How many elements make a batch.
+        drop_last: Drop a last batch that is short.
+        wrapper_class: Called on the list of each batch.
     """
 
     def __init__(
@@ -119,6 +127,11 @@ class Shuffler[T](MapDataPipe[T], kind="map", random=True):
 
     With no `seed`, each iteration and each epoch of a `DataLoader2` or of new workers has its own
     order. Other indexing has one order for each `set_epoch`, which is the same on all ranks.
+
+    Args:
+        indices: The indices to shuffle. By default, all.
+        seed: Fixes the draws of each epoch. By default they come from the loader's seed, or
+            torch's.
     """
 
     def __init__(

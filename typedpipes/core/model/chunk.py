@@ -16,7 +16,11 @@ class DataChunk[T](list[T]):
     __slots__ = ()
 
     def as_str(self, indent: str = "") -> str:
-        """Show the batch on one line."""
+        """Show the batch on one line.
+
+        Args:
+            indent: Text to put before it.
+        """
         return f"{indent}[{', '.join(map(str, self))}]"
 
     def raw_iterator(self) -> Iterator[T]:

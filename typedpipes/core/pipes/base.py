@@ -92,13 +92,31 @@ class Pipe(Node, metaclass=PipeMeta):
         """Called on a class of yours before each pass. Here it does nothing."""
 
     def declare(self, **terms: Unpack[Terms]) -> None:
-        """In `__init__`, set the terms of the op's contract that depend on its arguments."""
+        """In `__init__`, set the terms of the op's contract that depend on its arguments.
+
+        Args:
+            kind: "map", "flat_map" or "whole".
+            scope: What a "whole" op must see whole: the "stream", a "split" or each "file".
+            holds: The most inputs that it holds at once.
+            random: It draws from `running(self).rng(self.seed)`.
+            passes_through: It yields every input unchanged.
+            fixed_input: It must see the same input in every epoch.
+            reads_files: Each input is a file, and the outputs are its records.
+            endless: It reads its input again and again.
+            saves: It notes its own save points.
+        """
         vars(self)["_contract"] = replace(self._contract, **terms)
 
     def pipe(
         self, op: Callable[Concatenate[Self, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R:
-        """Apply an op that has no method: `pipe.pipe(Op, 3)` is `Op(pipe, 3)`."""
+        """Apply an op that has no method: `pipe.pipe(Op, 3)` is `Op(pipe, 3)`.
+
+        Args:
+            op: A class or function that takes a pipe first.
+            args: Its other arguments.
+            kwargs: Its keywords.
+        """
         return op(self, *args, **kwargs)
 
     def reinforce_type(self, expected_type: TypeForm[Any]) -> Self:
@@ -106,6 +124,9 @@ class Pipe(Node, metaclass=PipeMeta):
 
         >>> IterableWrapper([1, 2]).reinforce_type(int).element_type
         <class 'int'>
+
+        Args:
+            expected_type: The narrower type.
         """
         hint = require_hint(expected_type)
         if not may_fit(hint, binding_type_of(self)):
@@ -135,6 +156,9 @@ class Pipe(Node, metaclass=PipeMeta):
 
         >>> IterableWrapper(range(9)).batch(4).profile().stages[-1].elements_out
         3
+
+        Args:
+            limit: How many elements to read. By default, all.
         """
         return profile(self._as_stream(), none_or_at_least("limit", limit, 0))
 
@@ -168,13 +192,21 @@ class Pipe(Node, metaclass=PipeMeta):
 
     @_applies_to_graph
     def set_seed(self, seed: int) -> Self:
-        """Seed this op if it is a random one, or else each random op above it."""
+        """Seed this op if it is a random one, or else each random op above it.
+
+        Args:
+            seed: The seed.
+        """
         for number, op in enumerate(self._random_ops("set_seed", "seed")):
             op.seed = derive_seed(seed, number) if number else seed
         return self
 
     def set_shuffle(self, shuffle: bool = True) -> Self:
-        """Switch this op on or off if it is a shuffle, or else each shuffle above it."""
+        """Switch this op on or off if it is a shuffle, or else each shuffle above it.
+
+        Args:
+            shuffle: Whether to shuffle.
+        """
         for op in self._random_ops("set_shuffle", "enabled"):
             op.enabled = shuffle
         return self

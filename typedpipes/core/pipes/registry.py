@@ -34,6 +34,10 @@ def functional_datapipe[Op: Callable[..., object]](
 
     The method goes to the kind of pipe that the first parameter is annotated with, or else to
     the op's own kind. A name that another op has is an error, unless `override` is true.
+
+    Args:
+        name: The method's name.
+        override: Replace another op of that name.
     """
     if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
         raise TypeError(f'`name` must be a method name, as in ("my_op"), but got {name!r}')

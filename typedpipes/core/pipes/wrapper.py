@@ -33,6 +33,11 @@ class IterableWrapper[T](IterDataPipe[T], kind="whole", scope="split", saves=Tru
     An iterator can be read once; a second pass is an error. Nothing is copied unless `deepcopy`
     is true. `splits_itself=True` says that the iterable divides its work through
     `get_worker_info()`, and `splits_itself="ranks"` that it divides it among ranks too.
+
+    Args:
+        iterable: The elements, or a function that makes an iterable of them.
+        deepcopy: Copy the iterable for each pass.
+        splits_itself: True if it divides its work among workers, and "ranks" if among ranks too.
     """
 
     def __init__(
