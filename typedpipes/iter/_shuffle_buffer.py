@@ -22,11 +22,15 @@ _FLOWING = "flowing"
 
 def shuffled[T](elements: Iterable[T], buffer_size: int, rng: Rng) -> Iterator[T]:
     """Shuffle a stream through a buffer, in which each new element displaces a drawn one."""
-    elements = iter(elements)
-    buffer = list(islice(elements, buffer_size))
-    if len(buffer) == buffer_size:
-        yield from _displacing(buffer, elements, rng.below(buffer_size))
-    yield from rng.shuffled(buffer)
+
+    def phases() -> Iterator[Iterator[T]]:
+        inputs = iter(elements)
+        buffer = list(islice(inputs, buffer_size))
+        if len(buffer) == buffer_size:
+            yield _displacing(buffer, inputs, rng.below(buffer_size))
+        yield rng.shuffled(buffer)
+
+    return chain.from_iterable(phases())
 
 
 def _displacing[T](buffer: list[T], elements: Iterator[T], slots: Iterator[int]) -> Iterator[T]:
@@ -114,7 +118,7 @@ def _fetched[T](
 ) -> tuple[list[T], Iterator[T]]:
     """The inputs at `offsets`, in that order, and an iterator over those from `first` on."""
     held = np.sort(offsets).tolist()
-    elements = run.read(source, first, held)
+    elements = iter(run.read(source, first, held))
     found = dict(zip(held, elements, strict=False))
     if len(found) < len(held):
         raise run.stage.ended_early()

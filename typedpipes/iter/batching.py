@@ -10,7 +10,6 @@ from typedpipes.core.model.node import Need
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
-from typedpipes.core.run.global_rng import lazily
 from typedpipes.core.run.passes import running
 from typedpipes.core.typecheck.element_types import item_type
 from typedpipes.hints import Hint, describe, guarantees, overlaps
@@ -96,7 +95,7 @@ class Batcher[T, Batch = DataChunk[T]](IterDataPipe[Batch], kind="flat_map", sav
         wrap: Any = self.wrapper_class
         direct, size = wrap in (DataChunk, list), self.batch_size
         run = running(self)
-        elements = lazily(lambda: run.read(self.datapipe, run.seek() * size))
+        elements = run.read(self.datapipe, run.seek() * size)
         batches: Iterator[Any] = run.saving(chunks(elements, size, wrap if direct else list))
         if self.drop_last:
             batches = (batch for batch in batches if len(batch) == size)

@@ -51,13 +51,8 @@ BATCH, END, FAILED = range(3)
 
 #: A plain tuple, which crosses between processes quickest.
 type Answer = tuple[int, Any, Report | None]
-
-
-class Report(NamedTuple):
-    """What a split has learnt since its last report."""
-
-    position: Position
-    journal: Journal
+#: A split's position, and its journal if that has changed.
+type Report = tuple[Position, Journal | None]
 
 
 class Epoch(NamedTuple):
@@ -241,10 +236,14 @@ class PipeFetcher(IterableFetcher):
         with at_level(epoch.level):
             batches = run_with(pipe, settings, state.delivered, state.position)
 
+        sent = Journal()
+
         def report() -> Report:
-            return Report(
-                Position() if journal.needs_replay() else batches.position(), journal.copy()
-            )
+            nonlocal sent
+            position = Position() if journal.needs_replay() else batches.position()
+            if sent.says_the_same(journal):
+                return position, None
+            return position, (sent := journal.copy())
 
         stream = _Stream(batches, rng)
         stream.tail, stream.report = tail, report

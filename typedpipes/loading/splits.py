@@ -1,13 +1,13 @@
 """Taking the batches of a rank's splits in turn, from its workers or from its own process."""
 
 import heapq
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from typedpipes.core.model.shard import Shard
 from typedpipes.core.run.sharding import agree
-from typedpipes.loading.fetching import END, FAILED, Answer, Epoch, Fetcher, Report
+from typedpipes.loading.fetching import END, FAILED, Answer, Epoch, Fetcher
 from typedpipes.loading.progress import Delivery, SplitState
 from typedpipes.loading.stats import LoaderStats
 
@@ -93,8 +93,8 @@ class RankSplits:
         self.tails: dict[int, tuple[list[Any], SplitState]] = {}
         #: The worker and the split of each unanswered request. The first have no split.
         self._pending: deque[tuple[int, int | None]] = deque()
-        self._load = Counter[int]()
         count = max(1, workers)
+        self._load = [0] * count
         carriers = {split: number % count for number, split in enumerate(epoch.states)}
         for number in range(count):
             own = {split: epoch.states[split] for split in carriers if carriers[split] == number}
@@ -133,8 +133,11 @@ class RankSplits:
             self._load[worker] -= 1
             delivered, position, draws, _ = state = states[split]
             if report is not None:
-                self._take_in(report)
-                position, draws = report.position, report.journal.draws
+                position, journal = report
+                if journal is not None:
+                    self._digests.check(journal.digests)
+                    self._stats.add(journal.skipped, journal.errors)
+                    draws = journal.draws
             if outcome == END:
                 self.tails.setdefault(split, (batch, state))
                 self._ask()
@@ -143,11 +146,6 @@ class RankSplits:
             state = states[split] = SplitState(delivered + 1, position, draws)
             yield Failed(batch) if outcome == FAILED else batch, ((split, state),)
             del answer, batch
-
-    def _take_in(self, report: Report) -> None:
-        self._digests.check(report.journal.digests)
-        if report.journal.skipped:
-            self._stats.add(report.journal.skipped, report.journal.errors)
 
 
 type _Request = tuple[int, int, object]

@@ -1,7 +1,7 @@
 """What an op declares about itself, in class keywords or through `declare`."""
 
 from dataclasses import dataclass
-from typing import Literal, TypedDict, get_args
+from typing import Literal, TypedDict
 
 type Kind = Literal["map", "flat_map", "whole"]
 type Scope = Literal["stream", "split", "file"]
@@ -46,9 +46,9 @@ class Contract:
     saves: bool = False
 
     def __post_init__(self) -> None:
-        if self.kind not in (None, *get_args(Kind.__value__)):
+        if self.kind not in (None, "map", "flat_map", "whole"):
             raise ValueError(f'`kind` must be "map", "flat_map" or "whole" but got {self.kind!r}')
-        if self.scope not in get_args(Scope.__value__):
+        if self.scope not in ("stream", "split", "file"):
             raise ValueError(f'`scope` must be "stream", "split" or "file" but got {self.scope!r}')
 
     @property

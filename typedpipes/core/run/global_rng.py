@@ -5,6 +5,8 @@ Those generators belong to the process. A stage that is seen to draw is seeded f
 only a replay from the start repeats.
 """
 
+import _random
+import ctypes
 import random
 import threading
 from collections.abc import Callable, Iterator
@@ -31,17 +33,38 @@ class _Global(NamedTuple):
     snapshot: Callable[[Any], object]
 
 
-def _numpy_snapshot(bits: Any) -> object:
-    state = bits.state["state"]
-    return state["pos"], state["key"].tobytes()
+def _memory_of(generator: random.Random) -> memoryview:
+    """The Mersenne Twister inside the object. `getstate` would take as long as a small batch."""
+    start, end = object.__basicsize__, _random.Random.__basicsize__
+    return memoryview((ctypes.c_char * (end - start)).from_address(id(generator) + start)).cast("B")
+
+
+_PYTHON: random.Random = vars(random)["_inst"]
+_PYTHON_MEMORY = _memory_of(_PYTHON)
+
+
+def _set_python(state: tuple[bytes, float | None]) -> None:
+    _PYTHON_MEMORY[:], _PYTHON.gauss_next = state
+
+
+def _numpy_snapshot(bits: np.random.BitGenerator) -> object:
+    if type(bits) is np.random.MT19937:  # Its `state` is slow too: 624 words and a position.
+        return ctypes.string_at(bits.ctypes.state_address, 625 * 4)
+    return str(bits.state)
 
 
 _GLOBALS = (
-    _Global(random.getstate, random.setstate, lambda state: state),
+    _Global(
+        lambda: (_PYTHON_MEMORY.tobytes(), _PYTHON.gauss_next), _set_python, lambda state: state
+    ),
     _Global(
         np.random.mtrand.get_bit_generator, np.random.mtrand.set_bit_generator, _numpy_snapshot
     ),
-    _Global(torch.get_rng_state, torch.set_rng_state, lambda state: state.numpy().tobytes()),
+    _Global(
+        torch.default_generator.get_state,
+        torch.default_generator.set_state,
+        lambda state: ctypes.string_at(state.data_ptr(), state.nbytes),
+    ),
 )
 
 
@@ -77,7 +100,7 @@ class PrivateRng:
 
     def __init__(self, seed: int) -> None:
         self._states: list[Any] = [
-            random.Random(seed).getstate(),
+            (_memory_of(python := random.Random(seed)).tobytes(), python.gauss_next),
             np.random.MT19937(seed),
             torch.Generator().manual_seed(seed).get_state(),
         ]
@@ -94,12 +117,13 @@ class PrivateRng:
         rng._unused = rng._snapshot()
         return rng
 
-    def swap(self, *_: object) -> None:
+    def swap(self, *_exception: object) -> None:
         """Go in, or come out."""
-        outer = [each.get() for each in _GLOBALS]
-        for each, state in zip(_GLOBALS, self._states, strict=True):
-            each.set(state)
-        self._states, self._inside = outer, not self._inside
+        states = self._states
+        for number, (get, set_, _) in enumerate(_GLOBALS):
+            state, states[number] = states[number], get()
+            set_(state)
+        self._inside = not self._inside
 
     __enter__ = __exit__ = swap
 

@@ -118,8 +118,10 @@ def _outputs(run: Pass) -> Iterator[Any]:
 def _op_position(start: Start, tally: Tally, points: Sequence[SavePoint], back: int) -> Position:
     if (offset := tally.value - back) < start.first:
         return start.position
-    reached = (each for each in reversed(tuple(points)) if each.outputs <= offset)
-    return Position(next(reached, None), offset)
+    for point in reversed(tuple(points)):  # A copy, since a thread may be adding to them.
+        if point.outputs <= offset:
+            return Position(point, offset)
+    return Position(None, offset)
 
 
 def _note_digest(run: Pass, digest: str) -> None:

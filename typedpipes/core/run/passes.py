@@ -122,10 +122,10 @@ class Pass:
         self.tally.base = self.start.lowest if past_checkpoint else self.start.position.offset
         return self.tally.base
 
-    def read[T](self, source: Iterable[T], first: int, held: Sequence[int] = ()) -> Iterator[T]:
+    def read[T](self, source: Iterable[T], first: int, held: Sequence[int] = ()) -> Iterable[T]:
         """The inputs at the offsets `held`, and then all from `first`. No others are made."""
         edge: Any = source
-        return edge.open(self.level, first, held) if first else iter(source)
+        return edge.open(self.level, first, held) if first else source
 
     def position_of(self, source: Any, *, reread: bool = False) -> Position:
         """Where the op is in `source`, for a later `save_point`."""

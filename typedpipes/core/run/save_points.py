@@ -112,9 +112,8 @@ def paced[T](items: Iterator[T], note: Callable[[], object]) -> Iterator[T]:
         size, cost = 1, 0.0
         while first := list(islice(items, 1)):
             began = perf_counter()
-            yield (
-                chain(map(list.pop, [first]), islice(items, size - 1)) if size > 1 else iter(first)
-            )
+            yield map(list.pop, [first])  # Which leaves no reference to it here.
+            yield islice(items, size - 1)
             ended = perf_counter()
             if ended - began < max(_SECONDS_APART, 50 * cost):
                 size = min(2 * size, _MOST_ELEMENTS_APART)

@@ -47,10 +47,15 @@ class Journal:
             self.draws.copy(), self.digests.copy(), {}, self.must_replay, skipped, errors
         )
 
+    def says_the_same(self, other: Journal) -> bool:
+        """Whether a loader would learn nothing new from `other`."""
+        same_counts = dict.__eq__(self.skipped, other.skipped)  # A Counter's own is slow.
+        return self.draws == other.draws and self.digests == other.digests and same_counts
+
     def needs_replay(self) -> bool:
         """Whether save points have become useless in this epoch."""
-        rngs = self.private_rngs.values()
-        self.must_replay = self.must_replay or any(rng.was_used() for rng in rngs)
+        for rng in self.private_rngs.values():
+            self.must_replay = self.must_replay or rng.was_used()
         return self.must_replay
 
 
