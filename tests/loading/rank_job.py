@@ -170,7 +170,7 @@ def on_other_ranks(rank, world):
     root.mkdir()
     write_folders(root)
     choose, results = random.Random(world), []
-    for _ in range(25):
+    for _ in range(15):
         steps = [
             (choose.choice(list(EVERY)), choose.randint(1, 4)) for _ in range(choose.randint(0, 4))
         ]

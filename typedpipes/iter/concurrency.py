@@ -28,8 +28,8 @@ class Prefetcher[T](IterDataPipe[T], kind="map", passes_through=True):
     >>> list(IterableWrapper(range(3)).prefetch(2))
     [0, 1, 2]
 
-    Under a loader, it reads in step if the code above it draws from the global random generators,
-    since a thread's draws could not be repeated.
+    A thread's draws from the global random generators could not be repeated. So under
+    `DataLoader2` it reads in step below a `map` that draws, and below any other code of yours.
 
     Args:
         buffer_size: How many elements to keep ready.

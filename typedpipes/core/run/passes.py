@@ -143,9 +143,13 @@ class Pass:
         A thread's draws from the global generators could not be repeated.
         """
         stage, settings = self.stage, self.stage.settings
-        keys, draws = stage.seeded_keys(above=reads_ahead), settings.journal.draws
-        must_share = reads_ahead or (settings.format == 1 and stage.above_split)
-        if (settings.swaps and must_share) or (settings.watch and reads_ahead):
+        seeded = [each for each in (stage.upstream() if reads_ahead else [stage]) if each.seeded]
+        keys, draws = [str(each.number) for each in seeded], settings.journal.draws
+        if reads_ahead:  # Code that decides on the elements may draw for the first time at any.
+            stays = settings.swaps or settings.watch or not all(each.one_to_one for each in seeded)
+        else:
+            stays = settings.format == 1 and stage.above_split
+        if stays:
             yield from elements
         elif keys:
             yield from islice(elements, _BEFORE_THREADS)

@@ -160,10 +160,6 @@ class Stage:
             stack += (fresh := [each for each in stage.inputs.values() if each not in seen])
             seen.update(fresh)
 
-    def seeded_keys(self, *, above: bool) -> list[str]:
-        """The keys in `Journal.draws` of this stage, and perhaps of those above it."""
-        return [str(each.number) for each in (self.upstream() if above else [self]) if each.seeded]
-
     def bound(self, connect: Callable[[Stage], object]) -> Node:
         """A shallow copy of the op, with `connect(stage)` in place of each source."""
 
