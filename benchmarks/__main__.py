@@ -1,6 +1,7 @@
 """Run the races that have targets, print them as Markdown, and draw the chart."""
 
 import argparse
+import importlib
 import statistics
 import tempfile
 import warnings
@@ -8,24 +9,30 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import chains, chart, loading, racing, reading, startup, validation
+from benchmarks import chart, racing, startup
 from benchmarks.racing import OURS, Result, duration
 
-SUITES = {"chains": chains, "validation": validation, "reading": reading, "loading": loading}
+SUITES = [
+    "chains",
+    "validation",
+    "reading",
+    "tables",
+    "collating",
+    "loading",
+    "handover",
+    "resuming",
+    "preparing",
+]
 
 
 def report(result: Result) -> None:
-    race = result.race
-
     def timing(name: str) -> str:
         return f"{duration(result.median(name))} ±{result.spread(name) / 2:.0%}"
 
-    head = f"| {race.name} | {timing(OURS)} / {race.unit} "
+    head = f"| {result.race.name} | {timing(OURS)} / {result.race.unit} "
     for name in result.times:
         if name != OURS:
-            target = race.targets.get(name)
-            verdict = f"{target:.3g}{', missed' * (result.ratio(name) < target)}" if target else ""
-            print(f"{head}| {name} | {timing(name)} | {result.ratio(name):.3g} | {verdict} |")
+            print(f"{head}| {name} | {timing(name)} | {result.ratio(name):.3g} |", flush=True)
             head = "| | "
 
 
@@ -36,21 +43,18 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    torch.multiprocessing.set_start_method("fork")
 
     results = []
-    print("| Work | typedpipes | Beside | Its time | Ratio | Target |\n|---|---|---|---|---|---|")
+    print("| Work | typedpipes | Beside | Its time | Ratio |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        for name, suite in SUITES.items():
-            for race in suite.races(Path(folder)) if args.only in (None, name) else ():
+        for name in SUITES if args.only is None else {args.only} & {*SUITES}:
+            for race in importlib.import_module(f"benchmarks.{name}").races(Path(folder)):
                 results.append(racing.run(race, args.rounds))
                 report(results[-1])
 
     if checks := [each for each in results if each.race.name.startswith("validate")]:
         mean = statistics.geometric_mean(min(map(r.ratio, ("pydantic", "msgspec"))) for r in checks)
-        print(
-            f"\nvalidate: {mean:.2f}x the faster of pydantic and msgspec (geometric mean; target 2)"
-        )
+        print(f"\nvalidate: {mean:.2f}x the faster of pydantic and msgspec (geometric mean)")
     if args.only in (None, "startup"):
         times = startup.medians(args.rounds)
         print("\n| Start-up | Time | Share of `import torch` |\n|---|---|---|")

@@ -22,8 +22,7 @@ def without_line_numbers(text):
 )
 def test_examples(page, tmp_path):
     examples = EXAMPLE.findall(page.read_text())
-    start = "import multiprocessing; multiprocessing.set_start_method('fork')\n"
-    printed = run_script(tmp_path, start + "\n".join(code for code, _ in examples))
+    printed = run_script(tmp_path, "\n".join(code for code, _ in examples))
     for _, output in examples:
         assert without_line_numbers(output) in without_line_numbers(printed)
 
@@ -38,4 +37,5 @@ def test_the_demo(tmp_path):
     result = run_python(ROOT / "examples" / "digits.py", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert float(re.search(r"accuracy: ([\d.]+)%", result.stdout)[1]) > 90
+    assert "png is a float image on the scale of 0 to 255" in result.stdout
     assert re.search(r"source +\S+/copy-0003.tar/000912.png, worker [01]", result.stdout)

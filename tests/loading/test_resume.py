@@ -336,6 +336,23 @@ def test_the_work_to_resume_does_not_depend_on_the_position(tmp_path, rest, ofte
     assert len(json.dumps(state)) < 2000
 
 
+def test_token_buckets_resume_with_only_the_elements_that_they_hold(often):
+    calls = []
+
+    def fresh():
+        cropped = IterableWrapper(range(500)).map(
+            lambda n: calls.append(n) or [n] * random.randint(1, 9)
+        )
+        return load(cropped.max_token_bucketize(20, buffer_size=10), seed=0)
+
+    whole, (_, state), resumed = list(fresh()), stopped(fresh(), 100), fresh()
+    resumed.load_state_dict(state)
+    calls.clear()
+    batches = iter(resumed)
+    assert next(batches) == whole[100] and len(calls) < 30
+    assert list(batches) == whole[101:]
+
+
 def test_torchvisions_random_transforms_give_the_same_pixels():
     from torchvision.transforms import v2
 

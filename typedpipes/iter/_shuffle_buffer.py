@@ -45,18 +45,18 @@ def resumably_shuffled[T](source: Iterable[T], size: int, rng: Rng, run: Pass) -
 
 
 def _phases[T](source: Any, size: int, rng: Rng, run: Pass) -> Iterator[Iterable[T]]:
-    marks = deque([run.position_of(source)] if run.saves else [])
+    marks = deque([run.position_of(source)])
     total, done = _progress(source, run)
     if total is not None and done >= total - size:
         steps = max(0, total - size)
         slots = _holders(rng, min(size, total), steps)
         owed = slots[_last_order(rng, len(slots), steps)[done - steps :]]
-        yield _fetched(source, owed, total, run)[0]
+        yield run.refetch(source, owed.tolist(), total)[0]
         return
 
     if done:
         slots = _holders(rng, size, done)
-        buffer, elements = _fetched(source, slots, size + done, run)
+        buffer, elements = run.refetch(source, slots.tolist(), size + done)
     else:
         elements = iter(source)
         buffer = list(islice(elements, size))
@@ -82,8 +82,7 @@ def _phases[T](source: Any, size: int, rng: Rng, run: Pass) -> Iterator[Iterable
     if len(buffer) == size:
         yield _displacing(buffer, elements, chain.from_iterable(draws()))
     steps = rng.drawn - length_hint(drawn)
-    if run.saves:
-        run.save_point(steps + len(buffer), inputs=[marks[0]])
+    run.save_point(steps + len(buffer), inputs=[marks[0]])
     yield map(buffer.__getitem__, _last_order(rng, len(buffer), steps).tolist())
 
 
@@ -111,15 +110,3 @@ def _holders(rng: Rng, size: int, steps: int) -> NDArray[np.int64]:
 def _last_order(rng: Rng, length: int, steps: int) -> NDArray[np.intp]:
     """The order in which the buffer is emptied. `shuffled` has drawn whole blocks by then."""
     return rng.jump_to(-(-steps // BLOCK) * BLOCK).permutation(length)
-
-
-def _fetched[T](
-    source: Iterable[T], offsets: NDArray[np.int64], first: int, run: Pass
-) -> tuple[list[T], Iterator[T]]:
-    """The inputs at `offsets`, in that order, and an iterator over those from `first` on."""
-    held = np.sort(offsets).tolist()
-    elements = iter(run.read(source, first, held))
-    found = dict(zip(held, elements, strict=False))
-    if len(found) < len(held):
-        raise run.stage.ended_early()
-    return [found[offset] for offset in offsets.tolist()], elements

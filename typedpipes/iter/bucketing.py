@@ -129,10 +129,11 @@ class _Measured(int):
     """A length that carries its element, which the heap then never compares."""
 
     element: Any
+    offset: int
 
 
 @functional_datapipe("max_token_bucketize")
-class MaxTokenBucketizer[T](IterDataPipe[DataChunk[T]], kind="flat_map"):
+class MaxTokenBucketizer[T](IterDataPipe[DataChunk[T]], kind="flat_map", saves=True):
     """Batch the shortest elements of a buffer, up to `max_token_count` tokens a batch.
 
     >>> list(IterableWrapper(["aaa", "b", "cc", "dd"]).max_token_bucketize(4))
@@ -173,35 +174,56 @@ class MaxTokenBucketizer[T](IterDataPipe[DataChunk[T]], kind="flat_map"):
         return Call().needs(self.datapipe, self.len_fn)
 
     def __iter__(self) -> Iterator[DataChunk[T]]:
-        batch: DataChunk[T] = DataChunk()
-        total = longest = 0
-        for length in self._shortest_first():
-            total, longest = total + length, max(longest, length)
-            needed = longest * (len(batch) + 1) if self.include_padding else total
-            if needed > self.max_token_count:
-                yield batch
-                batch, total, longest = DataChunk(), length, length
-            batch.append(length.element)
-        if batch:
-            yield batch
-
-    def _shortest_first(self) -> Iterator[_Measured]:
         run = running(self)
-        heap: list[_Measured] = []
-        for element in self.datapipe:
-            try:
-                length = _Measured(self.len_fn(element))
-                if self.max_len is None and length > self.max_token_count:
-                    raise ValueError(
-                        f"An element has {length} tokens, over `max_token_count`; raise that, or "
-                        f"drop such elements with `max_len={self.max_token_count}`"
-                    )
-            except Exception as error:
-                run.fail(error, element)
-            if self.min_len <= length and (self.max_len is None or length <= self.max_len):
-                length.element = element
-                heapq.heappush(heap, length)
-                if len(heap) == self.buffer_size:
-                    yield heapq.heappop(heap)
-        while heap:
-            yield heapq.heappop(heap)
+        start = run.position_of(self.datapipe)
+        # The longest elements stay to the end, so a save point names them in place of going back.
+        read, carried, waiting = run.resumed or (0, [], [])
+        held, elements = run.refetch(self.datapipe, carried + waiting, read)
+        heap = list(map(self._measured, held, carried + waiting, strict=True))
+        first, heap = heap[: len(carried)], heap[len(carried) :]
+
+        def shortest_first() -> Iterator[_Measured]:
+            nonlocal read
+            yield from first
+            for element in elements:
+                length, read = self._measured(element, read), read + 1
+                if self.min_len <= length and (self.max_len is None or length <= self.max_len):
+                    heapq.heappush(heap, length)
+                    if len(heap) == self.buffer_size:
+                        yield heapq.heappop(heap)
+            while heap:
+                yield heapq.heappop(heap)
+
+        def batches() -> Iterator[DataChunk[T]]:
+            nonlocal carried
+            batch: DataChunk[T] = DataChunk()
+            total = longest = 0
+            for length in shortest_first():
+                total, longest = total + length, max(longest, length)
+                needed = longest * (len(batch) + 1) if self.include_padding else total
+                if needed > self.max_token_count:
+                    carried = [length.offset]
+                    yield batch
+                    batch, total, longest = DataChunk(), length, length
+                batch.append(length.element)
+            carried = []
+            if batch:
+                yield batch
+
+        def state() -> object:
+            return read, carried, [each.offset for each in heap]
+
+        yield from run.saving(batches(), state, inputs=[start])
+
+    def _measured(self, element: T, offset: int) -> _Measured:
+        try:
+            length = _Measured(self.len_fn(element))
+            if self.max_len is None and length > self.max_token_count:
+                raise ValueError(
+                    f"An element has {length} tokens, over `max_token_count`; raise that, or "
+                    f"drop such elements with `max_len={self.max_token_count}`"
+                )
+        except Exception as error:
+            running(self).fail(error, element)
+        length.element, length.offset = element, offset
+        return length

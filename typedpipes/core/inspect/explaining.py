@@ -25,7 +25,7 @@ def type_text(pipe: Node) -> str:
 
 def stage_name(pipe: Node) -> str:
     """The pipe's label, with its number if it is one of several branches."""
-    branch = vars(pipe).get("instance_id", vars(pipe).get("side"))
+    branch = vars(pipe).get("instance_id" if pipe._siblings else "side")
     return label_of(pipe) + (f"[{branch}]" if isinstance(branch, int) else "")
 
 

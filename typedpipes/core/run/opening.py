@@ -22,7 +22,7 @@ from typedpipes.core.model.levels import Level
 from typedpipes.core.model.node import as_written, local_facts
 from typedpipes.core.model.shard import WHOLE
 from typedpipes.core.run import format_1
-from typedpipes.core.run.global_rng import DREW, PrivateRng, SeededCalls, lazily
+from typedpipes.core.run.global_rng import PrivateRng, SeededCalls, lazily
 from typedpipes.core.run.passes import Pass, current_pass
 from typedpipes.core.run.rng import derive_seed
 from typedpipes.core.run.save_points import Position, SavePoint, Start, Tally, paced, selected
@@ -190,7 +190,6 @@ def _begin(op: Any, run: Pass) -> Iterator[Any]:
 
 def _saving_state_dict(op: Any, elements: Iterator[Any], run: Pass) -> Iterator[Any]:
     """Keep the op's state as a literal. If it is not one, or the op draws, a resume replays."""
-    draws, key = run.stage.settings.journal.draws, str(run.stage.number)
     has_ended = False
 
     def end() -> Iterator[Any]:
@@ -199,7 +198,7 @@ def _saving_state_dict(op: Any, elements: Iterator[Any], run: Pass) -> Iterator[
         yield from ()
 
     def save() -> None:
-        if draws.get(key, 0) & DREW:
+        if run.has_drawn:
             run.points.clear()
         elif not has_ended:
             text = repr(op.state_dict())

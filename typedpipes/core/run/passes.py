@@ -101,16 +101,26 @@ class Pass:
         It will then be given the inputs that it has not read yet. With `reread` it is given the
         last one again, and with `inputs` those from earlier results of `position_of`.
         """
-        if self.saves:
+        # Going back further, the op would not meet the inputs with the seeds that they had.
+        if self.saves and not (inputs and self.has_drawn):
             self.note(self.tally.value, state, inputs or self.input_positions(int(reread)))
 
     def saving[T](
-        self, items: Iterable[T], state: Callable[[], object] = lambda: None
+        self,
+        items: Iterable[T],
+        state: Callable[[], object] = lambda: None,
+        *,
+        inputs: Sequence[Position] = (),
     ) -> Iterator[T]:
         """Iterate `items`, between which the op holds nothing but `state()`, noting save points."""
         if not self.saves:
             return iter(items)
-        return paced(iter(items), lambda: self.save_point(state()))
+        return paced(iter(items), lambda: self.save_point(state(), inputs=inputs))
+
+    @property
+    def has_drawn(self) -> bool:
+        """Whether the op's code was seen to draw from the global generators."""
+        return bool(self.stage.settings.journal.draws.get(str(self.stage.number), 0) & DREW)
 
     def seek(self, *, past_checkpoint: bool = True) -> int:
         """The offset of the first output that is wanted. The op that asks must start there.
@@ -122,15 +132,26 @@ class Pass:
         self.tally.base = self.start.lowest if past_checkpoint else self.start.position.offset
         return self.tally.base
 
-    def read[T](self, source: Iterable[T], first: int, held: Sequence[int] = ()) -> Iterable[T]:
-        """The inputs at the offsets `held`, and then all from `first`. No others are made."""
+    def read[T](self, source: Iterable[T], first: int) -> Iterable[T]:
+        """The inputs from the offset `first` on. The earlier ones are not made, if possible."""
         edge: Any = source
-        return edge.open(self.level, first, held) if first else source
+        return edge.open(self.level, first) if first else source
+
+    def refetch[T](
+        self, source: Iterable[T], held: Sequence[int], first: int
+    ) -> tuple[list[T], Iterator[T]]:
+        """The inputs at the offsets `held`, and an iterator over those from `first` on."""
+        edge: Any = source
+        in_order = sorted(held)
+        elements = edge.open(self.level, first, in_order) if first else iter(source)
+        found = dict(zip(in_order, elements, strict=False))
+        if len(found) < len(held):
+            raise self.stage.ended_early()
+        return [found[offset] for offset in held], elements
 
     def position_of(self, source: Any, *, reread: bool = False) -> Position:
         """Where the op is in `source`, for a later `save_point`."""
-        position: Position = source.position(int(reread))
-        return position
+        return source.position(int(reread)) if self.saves else Position()
 
     def take_share(self) -> Shard:
         """For a reader that can skip what other splits read: the share that it alone must yield."""
