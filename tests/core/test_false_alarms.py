@@ -3,6 +3,7 @@
 import functools
 import inspect
 import io
+import pickle
 import sys
 import warnings
 from typing import Annotated, TypedDict
@@ -11,7 +12,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import torch
-from kit import failure_of, load, same, shout
+from kit import failure_of, same, shout
 from torch import Tensor
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import functional, v2
@@ -153,10 +154,10 @@ def test_a_wrong_type_from_an_installed_package_does_not_bind_later_stages():
             debug_run(rotated.map(mean))
 
 
-def test_a_worker_knows_which_annotations_bind():
+def test_a_pickled_pipe_knows_which_annotations_bind():
     pipe = IterableWrapper(range(2)).map(lambda _: PIL.Image.new("RGB", (8, 8)))
     pipe = pipe.map(functional.hflip).map(lambda image: image.size)
-    assert debug_run(load(pipe, 1, multiprocessing_context="forkserver")) == [(8, 8)] * 2
+    assert debug_run(pickle.loads(pickle.dumps(pipe))) == [(8, 8)] * 2
 
 
 def test_an_annotation_explains_a_call_that_fails():

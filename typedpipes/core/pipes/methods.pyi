@@ -63,6 +63,11 @@ class IterMethods:
         [[0, 1], [2, 3], [4]]
 
         `drop_last` drops a last batch that is short. `wrapper_class` is called on each list.
+
+        Args:
+            batch_size: How many elements make a batch.
+            drop_last: Drop a last batch that is short.
+            wrapper_class: Called on the list of each batch.
         """
     @overload
     def batch(
@@ -99,6 +104,17 @@ class IterMethods:
         `sort_key` takes a bucket and returns it sorted. Without it, or with `bucket_num` above 1, a
         pool of `bucket_num` buckets is shuffled first. Sorted batches are shuffled `bucket_num` at a
         time or, if `use_in_batch_shuffle` is false, through a buffer.
+
+        Args:
+            batch_size: How many elements make a batch.
+            drop_last: Drop a last batch that is short.
+            batch_num: How many batches make a bucket.
+            bucket_num: How many buckets are shuffled together.
+            sort_key: Takes a bucket and returns it sorted.
+            use_in_batch_shuffle: Shuffle pool by pool. If false, shuffle through a buffer, which a
+                resume has to replay.
+            seed: Fixes the draws of each epoch. By default they come from the loader's seed, or
+                torch's.
         """
 
     def check_hash(
@@ -201,6 +217,9 @@ class IterMethods:
         [0, 1, 0, 1]
 
         A shuffle above gives a new order each time round. A pass with no elements ends the cycle.
+
+        Args:
+            count: How many times to read the source. With None, for ever.
         """
 
     @overload
@@ -264,6 +283,12 @@ class IterMethods:
 
         With `drop_none`, an element classified as None is dropped. A branch may fall `buffer_size`
         elements behind (-1: any number).
+
+        Args:
+            num_instances: How many branches to make.
+            classifier_fn: Gives the number of an element's branch.
+            drop_none: Drop the elements for which it gives None.
+            buffer_size: How many elements a branch may fall behind. With -1, any number.
         """
 
     def enumerate(self: IterDataPipe[T], starting_index: int = 0) -> IterDataPipe[tuple[int, T]]:
@@ -271,6 +296,9 @@ class IterMethods:
 
         >>> list(IterableWrapper("ab").enumerate(1))
         [(1, 'a'), (2, 'b')]
+
+        Args:
+            starting_index: The first element's number.
         """
 
     @overload
@@ -282,6 +310,12 @@ class IterMethods:
 
         The function returns a bool, Python's, numpy's or torch's; anything else, such as the None of
         a forgotten `return`, is an error. A `TypeGuard` or `TypeIs` function narrows the element type.
+
+        Args:
+            filter_fn: Says whether to keep an element.
+            input_col: The column or columns to pass to it, in place of the element.
+            fn_args: More arguments for each call.
+            fn_kwargs: Keywords for each call.
         """
     @overload
     def filter(self: IterDataPipe[T], filter_fn: Callable[[T], TypeIs[U]]) -> IterDataPipe[U]: ...
@@ -370,6 +404,11 @@ class IterMethods:
 
         A branch may fall `buffer_size` elements behind (-1: any number). The branches get the same
         objects unless `copy` is "shallow" or "deep", but each gets its own copy of a stream.
+
+        Args:
+            num_instances: How many branches to make.
+            buffer_size: How many elements a branch may fall behind. With -1, any number.
+            copy: Give each branch a "shallow" or a "deep" copy of each element.
         """
 
     def group_by_key(
@@ -384,7 +423,13 @@ class IterMethods:
         >>> list(files.group_by_key(group_size=2))
         [[('a.cls', 2), ('a.png', 0)], [('b.cls', 3), ('b.png', 1)]]
 
-        By default a group is sorted by path, with text and JSON files last. One that is incomplete at the end is an error.
+        By default a group is sorted by path, with text and JSON files last. One that is incomplete at
+        the end is an error.
+
+        Args:
+            group_size: How many pairs make a group.
+            group_key_fn: Gives a pair's key.
+            sort_data_fn: Takes a group and returns it sorted.
         """
 
     @overload
@@ -406,6 +451,14 @@ class IterMethods:
         A group is yielded when it reaches `group_size`, at the end, or when it is the largest in a
         full buffer. Then it must have `guaranteed_group_size` elements, or it is an error (dropped,
         with `drop_remaining`). With no `group_size`, a key that returns after that is an error too.
+
+        Args:
+            group_key_fn: Gives an element's key.
+            keep_key: Yield `(key, group)`.
+            buffer_size: The most elements to hold. With None, any number.
+            group_size: Yield a group as soon as it has this many elements.
+            guaranteed_group_size: The fewest elements of a group that leaves a full buffer.
+            drop_remaining: Drop such a group if it has fewer, and don't raise.
         """
     @overload
     def groupby(
@@ -426,6 +479,9 @@ class IterMethods:
         [0, 1, 2]
 
         Below a `sharding_filter`, the limit applies to each shard.
+
+        Args:
+            limit: How many elements to keep.
         """
 
     def in_batch_shuffle(
@@ -437,6 +493,10 @@ class IterMethods:
 
         >>> [sorted(batch) for batch in IterableWrapper(range(4)).batch(2).in_batch_shuffle()]
         [[0, 1], [2, 3]]
+
+        Args:
+            seed: Fixes the draws of each epoch. By default they come from the loader's seed, or
+                torch's.
         """
 
     def in_memory_cache(self: IterDataPipe[T], size: int | None = None) -> IterDataPipe[T]:
@@ -449,6 +509,9 @@ class IterMethods:
         If they take more than about `size` megabytes, nothing is kept. A shuffle above gives one fixed
         order. Each worker keeps its own share, so make the workers persistent, or fill the cache
         before they start.
+
+        Args:
+            size: The most megabytes to keep. By default there is no limit.
         """
 
     def into(self: IterDataPipe[T], hint: TypeForm[Out]) -> Into[T, Out]:
@@ -477,6 +540,9 @@ class IterMethods:
         >>> lines = IterableWrapper([("f", "a"), ("f", "b"), ("f", ""), ("f", "c")])
         >>> list(lines.lines_to_paragraphs())
         [('f', 'a\\nb'), ('f', 'c')]
+
+        Args:
+            joiner: Makes a paragraph of a list of lines.
         """
     @overload
     def lines_to_paragraphs(
@@ -687,6 +753,14 @@ class IterMethods:
 
         Elements outside `min_len` and `max_len` are dropped. With no `max_len`, one that fits no batch
         is an error. `include_padding` counts each element as long as its batch's longest.
+
+        Args:
+            max_token_count: The most tokens in a batch.
+            len_fn: Counts an element's tokens.
+            min_len: Shorter elements are dropped.
+            max_len: Longer elements are dropped.
+            buffer_size: How many elements the shortest is chosen from.
+            include_padding: Count each element as long as its batch's longest.
         """
 
     def mux(self: IterDataPipe[T], *datapipes: IterDataPipe[T_2]) -> IterDataPipe[T | T_2]:
@@ -1092,8 +1166,11 @@ class IterMethods:
         >>> list(IterableWrapper(range(3)).prefetch(2))
         [0, 1, 2]
 
-        Under a loader, it reads in step if the code above it draws from the global random generators,
-        since a thread's draws could not be repeated.
+        A thread's draws from the global random generators could not be repeated. So under
+        `DataLoader2` it reads in step below a `map` that draws, and below any other code of yours.
+
+        Args:
+            buffer_size: How many elements to keep ready.
         """
 
     def random_map(
@@ -1135,6 +1212,12 @@ class IterMethods:
         An element's side depends only on `seed` and its position, so it is the same in every epoch,
         worker and rank. To keep it so, shuffles above this op give one fixed order: shuffle below it.
         `total_length` is needed when the source has no length.
+
+        Args:
+            weights: Each side's name, with its weight.
+            seed: Decides the sides.
+            total_length: The number of elements, if the source has no length.
+            target: The name of the one side to return.
         """
     @overload
     def random_split(
@@ -1291,6 +1374,9 @@ class IterMethods:
 
         >>> list(IterableWrapper([0, 1]).repeat(2))
         [0, 0, 1, 1]
+
+        Args:
+            times: How often to yield each element.
         """
 
     def routed_decode(
@@ -1319,6 +1405,9 @@ class IterMethods:
 
         `column_names` picks from dicts, and names the items of lists. A row with other columns than
         the rest is an error, since it would shift the values below it.
+
+        Args:
+            column_names: The keys to pick from dicts, or the names of the items of lists.
         """
 
     def set_length(self: IterDataPipe[T], length: int) -> IterDataPipe[T]:
@@ -1329,6 +1418,9 @@ class IterMethods:
 
         A loader that splits above it joins the last, short batches of its splits, so that its own
         length is exact.
+
+        Args:
+            length: The number of elements.
         """
 
     def shard_expand(self: IterDataPipe[Location]) -> IterDataPipe[str]:
@@ -1355,6 +1447,10 @@ class IterMethods:
 
         `DataLoader2` decides about ranks itself. Elsewhere, with several ranks, say whether they
         share the data (`ranks=True`) or each read all of it (`ranks=False`).
+
+        Args:
+            sharding_group_filter: Must be None. It is there because torch has it.
+            ranks: Outside `DataLoader2`, whether ranks share the data.
         """
 
     @overload
@@ -1372,6 +1468,12 @@ class IterMethods:
         Each pass has a new order, which `torch.manual_seed` or a loader's seed makes repeatable. With
         `seed`, the order depends on that and on the epoch, which a loader counts or `set_epoch` gives.
         `unbatch_level` opens batches first.
+
+        Args:
+            buffer_size: How many elements the next one is drawn from.
+            unbatch_level: How many levels of lists to open first.
+            seed: Fixes the draws of each epoch. By default they come from the loader's seed, or
+                torch's.
         """
     @overload
     def shuffle(
@@ -1447,6 +1549,11 @@ class IterMethods:
         ['0', '1', '2']
 
         The order is kept. Other keywords go to `ThreadPoolExecutor`.
+
+        Args:
+            scheduled_tasks: How many calls may be waiting or running.
+            max_workers: How many threads to use.
+            threadpool_kwargs: Passed to `ThreadPoolExecutor`.
         """
     @overload
     def threadpool_map(
@@ -1481,6 +1588,9 @@ class IterMethods:
         2
 
         `key_value_fn` makes the pair from an element. A key that comes twice is an error.
+
+        Args:
+            key_value_fn: Makes a `(key, value)` pair of an element.
         """
     @overload
     def to_map_datapipe(
@@ -1496,6 +1606,9 @@ class IterMethods:
         [0, 1, 2]
 
         `unbatch_level` says how many levels to open; -1 opens lists at any depth.
+
+        Args:
+            unbatch_level: How many levels of lists to open. With -1, all.
         """
     @overload
     def unbatch(
@@ -1520,6 +1633,11 @@ class IterMethods:
         ([0, 1], ['a', 'b'])
 
         A sequence of another length than `sequence_length` is an error.
+
+        Args:
+            sequence_length: How many items each element has.
+            buffer_size: How many elements a branch may fall behind. With -1, any number.
+            columns_to_skip: The positions that get no pipe.
         """
     @overload
     def unzip(
@@ -1545,6 +1663,10 @@ class IterMethods:
 
         >>> list(IterableWrapper([1, "two", 3]).validate(int, on_error="skip"))
         [1, 3]
+
+        Args:
+            hint: The type that every element must have.
+            on_error: What becomes of an element that does not fit: "raise", "skip" or a function.
         """
 
     def webdataset(
@@ -1667,6 +1789,9 @@ class IterMethods:
         [(0, 'a'), (1, 'b')]
 
         With `strict`, pipes of different lengths are an error.
+
+        Args:
+            strict: Raise if the pipes have different lengths.
         """
     @overload
     def zip(
@@ -1715,6 +1840,9 @@ class IterMethods:
 
         >>> list(IterableWrapper([0, 1]).zip_longest(IterableWrapper("a")))
         [(0, 'a'), (1, None)]
+
+        Args:
+            fill_value: Stands for the elements of a pipe that has ended.
         """
     @overload
     def zip_longest(
@@ -1749,6 +1877,14 @@ class IterMethods:
 
         Up to `buffer_size` references wait for their element; older ones are forgotten. A key with no
         reference, or a reference key that comes twice, is an error. `merge_fn` replaces the pair.
+
+        Args:
+            ref_datapipe: The elements to match with.
+            key_fn: Gives an element's key.
+            ref_key_fn: Gives a reference's key. By default, `key_fn` does.
+            buffer_size: How many references may wait. With None, any number.
+            merge_fn: Makes the output of an element and its match, in place of a pair.
+            keep_key: Yield `(key, output)`.
         """
     @overload
     def zip_with_iter(
@@ -1796,6 +1932,12 @@ class IterMethods:
         >>> labels = SequenceWrapper({"a": 1, "b": 2})
         >>> list(IterableWrapper(["b.png", "a.png"]).zip_with_map(labels, lambda name: name[0]))
         [('b.png', 2), ('a.png', 1)]
+
+        Args:
+            map_datapipe: The elements to match with, by key.
+            key_fn: Gives an element's key.
+            merge_fn: Makes the output of an element and its match, in place of a pair.
+            keep_key: Yield `(key, output)`.
         """
     @overload
     def zip_with_map(
@@ -1833,6 +1975,11 @@ class MapMethods:
 
         >>> SequenceWrapper(range(5)).batch(2)[-1]
         [4]
+
+        Args:
+            batch_size: How many elements make a batch.
+            drop_last: Drop a last batch that is short.
+            wrapper_class: Called on the list of each batch.
         """
 
     def concat(self: MapDataPipe[T], *datapipes: MapDataPipe[T_2]) -> MapDataPipe[T | T_2]:
@@ -1860,6 +2007,9 @@ class MapMethods:
 
         >>> SequenceWrapper([1, 2]).map(str)[1]
         '2'
+
+        Args:
+            fn: Called on each element.
         """
     @overload
     def map(self: MapDataPipe[T], fn: Callable[[T], U]) -> MapDataPipe[U]: ...
@@ -1880,6 +2030,11 @@ class MapMethods:
 
         With no `seed`, each iteration and each epoch of a `DataLoader2` or of new workers has its own
         order. Other indexing has one order for each `set_epoch`, which is the same on all ranks.
+
+        Args:
+            indices: The indices to shuffle. By default, all.
+            seed: Fixes the draws of each epoch. By default they come from the loader's seed, or
+                torch's.
         """
 
     def to_iter_datapipe(
@@ -1892,6 +2047,9 @@ class MapMethods:
         ['c', 'a']
 
         Workers split the indices, so each element is fetched once.
+
+        Args:
+            indices: The indices to fetch, in order. By default, all.
         """
 
     def validate(self: MapDataPipe[object], hint: TypeForm[T]) -> MapDataPipe[T]:
@@ -1899,6 +2057,9 @@ class MapMethods:
 
         >>> SequenceWrapper([1, "two"]).validate(int)[0]
         1
+
+        Args:
+            hint: The type that every element must have.
         """
 
     def write_jsonl(

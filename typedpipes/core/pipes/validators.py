@@ -37,6 +37,10 @@ class Validator[T](IterDataPipe[T], kind="map"):
 
     >>> list(IterableWrapper([1, "two", 3]).validate(int, on_error="skip"))
     [1, 3]
+
+    Args:
+        hint: The type that every element must have.
+        on_error: What becomes of an element that does not fit: "raise", "skip" or a function.
     """
 
     def __init__(
@@ -66,6 +70,9 @@ class MapValidator[T](MapDataPipe[T], kind="map"):
 
     >>> SequenceWrapper([1, "two"]).validate(int)[0]
     1
+
+    Args:
+        hint: The type that every element must have.
     """
 
     def __init__(self, datapipe: MapDataPipe[object], hint: TypeForm[T]) -> None:

@@ -51,6 +51,10 @@ def issubinstance(value: object, hint: Hint) -> bool:
 
     Nothing is consumed: an iterator is judged by its class, and a pipe by its declared element
     type. A value nested more than 200 levels deep in a recursive hint raises `RecursionError`.
+
+    Args:
+        value: The value to check.
+        hint: The type that it should have.
     """
     return compile_check(hint)(value)
 

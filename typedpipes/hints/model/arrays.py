@@ -27,8 +27,11 @@ class Shape:
     (Ellipsis, 3, 'h', None)
 
     A number is a fixed size, `_` is any size, and one `...` is any number of dimensions. A name
-    has the same size throughout one record or tuple; each item of a list, and each nested record,
-    binds its own. `Shape("")` is a scalar.
+    has the same size throughout one record, tuple or call; each item of a list, and each nested
+    record, binds its own. `Shape("")` is a scalar.
+
+    Args:
+        spec: The dimensions, separated by spaces.
     """
 
     dims: tuple[Dim, ...]
@@ -57,7 +60,11 @@ class Shape:
         return len(self.dims) - (... in self.dims)
 
     def at_rank(self, rank: int) -> tuple[Dim, ...] | None:
-        """The dimensions with `...` spelled out, or None if the shape can't have this rank."""
+        """The dimensions with `...` spelled out, or None if the shape can't have this rank.
+
+        Args:
+            rank: The number of dimensions.
+        """
         spare = rank - self.least_rank
         if ... not in self.dims or spare < 0:
             return None if spare else self.dims
@@ -83,6 +90,11 @@ def _parse_dim(word: str, spec: str) -> Dim:
 
 class Finite:
     """Rejects NaN and infinity, as in `Annotated[Tensor, Finite]` or `Annotated[float, Finite]`.
+
+    >>> from typing import Annotated
+    >>> from typedpipes.hints import issubinstance
+    >>> issubinstance(float("nan"), Annotated[float, Finite])
+    False
 
     It reads every element, so unlike a shape or a dtype it waits for a GPU.
     """

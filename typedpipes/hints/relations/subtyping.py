@@ -48,6 +48,10 @@ def issubtype(a: Hint, b: Hint) -> bool:
 
     `Any` fits in both directions, at any depth. Containers are compared by the values that they
     admit, so `list[bool]` fits `list[int]`.
+
+    Args:
+        a: The type that should be the narrower one.
+        b: The type that should admit all its values.
     """
     return Subtyping(gradual=True).fits(require_hint(a), require_hint(b))
 
