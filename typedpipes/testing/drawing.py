@@ -125,7 +125,7 @@ class Drawing:
     def _choice[T](self, choices: Sequence[T]) -> T:
         if not choices:
             raise Unsatisfiable("it has no values")
-        return choices[self.rng.integers(len(choices))]
+        return choices[int(self.rng.integers(len(choices)))]
 
     def _length(self, constraints: list[Constraint], shortest: bool = False) -> int:
         limits = Limits.of(constraints, length=True)
@@ -180,13 +180,14 @@ class Drawing:
     def _moment(self, cls: Any, limits: Limits) -> Any:
         zone = self._choice([None, datetime.UTC])  # A `Timezone` is met on a later attempt.
         if cls is datetime.time:
-            return datetime.time(*self.rng.integers((24, 60, 60)).tolist(), tzinfo=zone)
+            hour, minute, second = self.rng.integers((24, 60, 60)).tolist()
+            return datetime.time(hour, minute, second, tzinfo=zone)
         low, high = limits.ends
         if low is None and high is not None:
             low = high - _YEAR
         elif low is None:
-            low = datetime.timedelta() if cls is datetime.timedelta else cls(2020, 1, 1)
-            low = low.replace(tzinfo=zone) if cls is datetime.datetime else low
+            start = datetime.datetime(2020, 1, 1, tzinfo=zone)
+            low = {datetime.datetime: start, datetime.date: start.date()}.get(cls, 0 * _YEAR)
         return low + (_YEAR if high is None else high - low) * self.rng.random()
 
     def _record(self, form: Form, hints: dict[str, Hint]) -> Any:

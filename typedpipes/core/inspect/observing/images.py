@@ -25,14 +25,18 @@ def channels_of(shape: Sequence[int]) -> Literal["first", "last"] | None:
 
 
 def thumbnail(array: NDArray[Any]) -> bytes:
-    """A small PNG of an image, or of the first in a batch, stretched to its own range."""
+    """A small PNG of an image, or of the first in a batch. An unusual range is stretched."""
     image = array[0] if array.ndim == 4 else array
     if channels_of(array.shape) == "first":
         image = np.moveaxis(image, 0, -1)
     step = max(1, max(image.shape[:2]) // (2 * THUMBNAIL_SIDE))
     pixels = np.atleast_3d(image)[::step, ::step, :3].astype(float)
     pixels = np.nan_to_num(pixels, posinf=0, neginf=0)
-    pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1) * 255
+    low, high = pixels.min(), pixels.max()
+    if low >= 0 and high <= 1:
+        pixels *= 255
+    elif low < 0 or not 32 <= high <= 255:  # Normalized, or the labels of a mask.
+        pixels = (pixels - low) / (high - low or 1) * 255
     small = Image.fromarray((pixels if pixels.shape[2] == 3 else pixels[..., 0]).astype(np.uint8))
     small.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     small.save(png := io.BytesIO(), "PNG")

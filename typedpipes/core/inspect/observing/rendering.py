@@ -23,7 +23,8 @@ _STYLE = """
 .typedpipes table { border-collapse: collapse; font-size: 13px; table-layout: auto; margin: 0 }
 .typedpipes table tbody tr { background: none }
 .typedpipes table :is(th, td) { text-align: left; padding: 3px 10px; vertical-align: middle }
-.typedpipes td { font-family: ui-monospace, monospace; overflow-wrap: anywhere }
+.typedpipes td { font-family: ui-monospace, monospace; white-space: nowrap }
+.typedpipes td:first-child { white-space: normal; overflow-wrap: anywhere; min-width: 10em }
 .typedpipes .stage th { background: #8882; border-top: 1px solid #8886 }
 .typedpipes .stage span { font-weight: normal; opacity: .7; margin-left: 1em }
 .typedpipes .stage span:last-child { float: right }
@@ -134,8 +135,8 @@ def as_html(stages: Stages, complete: bool, error: Exception | None) -> str:
     verdict = escape(_verdict(stages, complete, error))
     if error is None:
         verdict += " <mark>Highlights</mark> are what a stage changed."
-    return (
-        f'<div class="typedpipes"><style>{_STYLE}</style>'
+    return (  # The other two classes keep a notebook from reading `$` in users' text as a formula.
+        f'<div class="typedpipes tex2jax_ignore mathjax_ignore"><style>{_STYLE}</style>'
         f"<table><thead><tr>{headings}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
         f'<p style="white-space: pre-wrap">{verdict}</p></div>'
     )
