@@ -115,7 +115,7 @@ def bounded(base, low, span):
     return Annotated[base, Interval(gt=low, le=low + span)]
 
 
-BASES = [int, float, Annotated[Tensor, Shape("n _"), torch.int16], NDArray[np.float32]]
+BASES = [int, float, Annotated[Tensor, Shape("n _"), torch.int8], NDArray[np.float32]]
 HINTS = st.recursive(
     st.sampled_from(LEAVES)
     | st.builds(bounded, st.sampled_from(BASES), st.integers(-99, 99), st.integers(1, 300)),

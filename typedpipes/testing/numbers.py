@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from annotated_types import MultipleOf
 
 from typedpipes.hints.model.constraints import Bound, Condition, Constraint
 
@@ -31,7 +32,7 @@ class Limits(NamedTuple):
         """The limits on values, or on lengths."""
         bounds = [c for c in constraints if isinstance(c, Bound) and c.of_length == length]
         conditions = (c.metadata for c in constraints if isinstance(c, Condition) and not length)
-        steps = (c[1] for c in conditions if isinstance(c, tuple) and c[0] == "multiple_of")
+        steps = (each.multiple_of for each in conditions if isinstance(each, MultipleOf))
         lower, upper = ([each for each in bounds if each.symbol[0] == side] for side in "><")
         return cls(lower, upper, next(steps, None))
 
