@@ -189,8 +189,13 @@ def test_members_with_like_names(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "expected"),
-    [(",a\n0,5\n", {"a": 5}), ("a;b\n1.234;2,5\n", {"a": "1.234", "b": 2.5})],
-    ids=["an unnamed index", "an ambiguous point"],
+    [
+        (",a\n0,5\n", {"a": 5}),
+        ("a;b\n1.234;2,5\n", {"a": "1.234", "b": 2.5}),
+        ("a;b\n1.500;x\n", {"a": "1.500", "b": "x"}),
+        ('a,b\n"2,5",x\n', {"a": 2.5, "b": "x"}),
+    ],
+    ids=["an unnamed index", "an ambiguous point", "a point and semicolons", "a quoted comma"],
 )
 def test_csv_exports(tmp_path, content, expected):
     (path := tmp_path / "a.csv").write_text(content)

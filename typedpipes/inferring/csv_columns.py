@@ -4,12 +4,13 @@ import datetime
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import IO, Any, TypedDict
 
 from typedpipes.formats.tables.csv_header import DELIMITERS, SEARCHED_LINES, loosely
 from typedpipes.formats.tables.csv_rows import Row, peek, row_reader
 from typedpipes.formats.tables.dates import read_date, read_datetime
-from typedpipes.formats.tables.numbers import Numbers, has_decimal_commas
+from typedpipes.formats.tables.numbers import Numbers, decimal_mark, has_decimal_commas
 from typedpipes.formats.text.lines import Text
 from typedpipes.iter.tables import CSVDictParser
 
@@ -27,13 +28,20 @@ class Columns:
         """Yield each row, with None for an empty cell. `type_of` knows what the text stands for."""
         with open_file() as stream:
             head, _ = peek(Text(stream, "utf-8", "strict").lines(0), SEARCHED_LINES)
-        names, doubts_points = _header(head), has_decimal_commas(head)
-        if not names:
+        delimiter = max(DELIMITERS, key=lambda each: _table_size(_usual_rows(head, each)))
+        first_cells = _columns(_usual_rows(head, delimiter))
+        if not (names := list(first_cells)):
             return
+        doubts_points = has_decimal_commas(head) or (
+            delimiter == ";" and decimal_mark(chain(*first_cells.values())) != "."
+        )
         # The reader that `into=` uses, so that the inferred type meets the same cells.
         make_type: Any = TypedDict
         as_text = make_type("Row", dict.fromkeys(names, str))
-        readers = {name: _readers(doubts_points) for name in names}
+        readers = {
+            name: _readers(Numbers(None, doubts_points, decimal_mark(cells)))
+            for name, cells in first_cells.items()
+        }
         rows: CSVDictParser[dict[str, str]] = CSVDictParser([(path, open_file())], into=as_text)
         for row in rows:
             cells = {name: text.strip() or None for name, text in row.items()}
@@ -50,10 +58,10 @@ class Columns:
         return next(iter(self._candidates.get(name, ())), str)
 
 
-def _readers(doubts_points: bool) -> dict[type, Callable[[str], object]]:
+def _readers(numbers: Numbers) -> dict[type, Callable[[str], object]]:
     return {
         int: _WHOLE.fullmatch,
-        float: Numbers(None, doubts_points).read_float,
+        float: numbers.read_float,
         bool: lambda text: {"true": 1, "false": 0, "yes": 1, "no": 0}.get(text.lower()),
         datetime.date: read_date,
         datetime.datetime: read_datetime,
@@ -67,13 +75,17 @@ def _reads(read: Callable[[str], object], text: str) -> bool:
         return False
 
 
-def _header(lines: list[str]) -> list[str]:
-    """The names in the first row that is as wide as most rows, and is more than a title."""
-    rows = max((_usual_rows(lines, delimiter) for delimiter in DELIMITERS), key=_table_size)
+def _columns(rows: list[Row]) -> dict[str, list[str]]:
+    """The cells below each name in the first row that is more than a title."""
     header = next(filter(_may_be_header, rows), rows[0] if rows else [])
     names = _names(header)
     are_distinct = len(set(map(loosely, names))) == len(names)
-    return [name.strip() for name in names] if are_distinct else names
+    below = rows[rows.index(header) + 1 :] if rows else []
+    return {
+        name.strip() if are_distinct else name: [row[at] for row in below]
+        for at, name in enumerate(header)
+        if name in names
+    }
 
 
 def _may_be_header(row: Row) -> bool:
