@@ -10,7 +10,7 @@ from typing import TypedDict
 import fsspec
 import pytest
 
-from typedpipes import ValidationError
+from typedpipes import ValidationError, runtime_validation_enabled
 from typedpipes.iter import FileLister, IterableWrapper
 from typedpipes.map import SequenceWrapper
 
@@ -101,6 +101,13 @@ def test_workers_write_each_element_once(kind, tmp_path):
     if kind == "jsonl":
         pids = {each["pid"] for each in IterableWrapper(paths).open_files().parse_jsonl()}
         assert len(pids - {os.getpid()}) == 2
+
+
+def test_a_debug_run_names_the_source_of_a_bad_element(tmp_path):
+    (tmp_path / "in.jsonl").write_text("1")
+    records = FileLister(tmp_path).open_files().parse_jsonl().map(lambda n: {"n": n, "f": len})
+    with runtime_validation_enabled(), pytest.raises(TypeError, match=r"in\.jsonl, line 1"):
+        records.write_parquet(tmp_path / "out" / "rows.parquet")
 
 
 @every_format

@@ -17,7 +17,6 @@ from typedpipes.formats.decoding.handlers import (
     INTEGER_EXTENSIONS,
     JSON_EXTENSIONS,
 )
-from typedpipes.formats.decoding.image_files import is_image_extension
 from typedpipes.formats.decoding.sample_fields import field_decoder
 from typedpipes.formats.encoding.values import as_numpy, to_json
 from typedpipes.formats.io.extras import import_extra
@@ -27,6 +26,8 @@ from typedpipes.hints import Hint, describe, overlaps, union_members, unwrap
 type Array = torch.Tensor | np.ndarray[Any, Any]
 
 _OWN_EXTENSIONS = ("txt", "npy", "pt", *JSON_EXTENSIONS, *INTEGER_EXTENSIONS)
+# Not all of Pillow's, among which are words that users name tensors with, such as `im`.
+_IMAGE_EXTENSIONS = ("png", "jpg", "jpeg", "webp", "avif", "tif", "tiff", "bmp", "ppm", "pgm")
 _LOSSY_FORMATS = ("JPEG", "AVIF")
 
 
@@ -74,7 +75,7 @@ class MemberEncoder:
         if extension in AUDIO_EXTENSIONS and isinstance(value, tuple):
             return self._suffix, _audio_file(*value, extension=extension)
         if is_image(value):
-            extension = extension if is_image_extension(extension) else lossless_extension(value)
+            extension = extension if extension in _IMAGE_EXTENSIONS else lossless_extension(value)
             return self._as(extension), image_file(value, extension)
         return self._as("json"), to_json(value)
 
@@ -82,7 +83,7 @@ class MemberEncoder:
         return self._suffix if extension == self._extension else f"{self._named}.{extension}"
 
     def _array(self, array: Array) -> tuple[str, bytes]:
-        if is_image_extension(self._extension):
+        if self._extension in _IMAGE_EXTENSIONS:
             return self._suffix, self._picture(array)
         # Where no declared type will turn an array back into a tensor, torch's format says so.
         if isinstance(array, torch.Tensor) and (
@@ -120,7 +121,7 @@ def _own_extension(name: str) -> tuple[str, str]:
     """The member's name and its extension, if the field is named for one: `.seg.png`, `.cls`."""
     *_, last = re.split("[._]", name)
     stem, extension = name[: -len(last) - 1], last.lower()
-    if is_image_extension(extension) or extension in AUDIO_EXTENSIONS:
+    if extension in _IMAGE_EXTENSIONS or extension in AUDIO_EXTENSIONS:
         return f"{stem}.{last}", extension
     return name, extension if name.endswith(f".{last}") and last in _OWN_EXTENSIONS else ""
 
