@@ -73,14 +73,11 @@ def run(tmp_path, monkeypatch, capsys):
     sys.modules.pop("project", None)
 
 
-@pytest.mark.parametrize(("target", "count"), [("project:clean", 10), ("project:loader", 3)])
+@pytest.mark.parametrize(
+    ("target", "count"), [("project:clean", 10), ("project.py:indexed", 3), ("project:loader", 3)]
+)
 def test_check_of_clean_data(run, target, count):
     assert run("check", target) == (0, f"No problems; {count} elements came through.\n", "noise\n")
-
-
-def test_check_of_a_map_style_pipe(run):
-    status, out, _ = run("check", "project.py:indexed")
-    assert status == 0 and out.endswith("; 3 elements came through.\n")
 
 
 def test_check_goes_on_and_groups_by_cause(run):
