@@ -147,8 +147,10 @@ class Channel:
 
     def close(self) -> None:
         """Release this end."""
-        for file in (self._inward, self._outward, *self._slots):
-            file.close()
+        self._inward.close()
+        self._outward.close()
+        for slot in self._slots:
+            slot.close()
 
 
 def _worker_end(inward: socket.socket, outward: socket.socket, handles: list[Any]) -> Channel:
