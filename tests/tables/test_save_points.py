@@ -168,7 +168,7 @@ def test_a_file_that_was_cut_is_never_skipped(op, write):
     pipe = getattr(served.open_files(), op)(on_error="skip")
     state = state_after(pipe, 50)
     served.data = served.data[:300]
-    with pytest.raises(ValueError, match="source +table"):
+    with pytest.raises(ValueError, match=r"source +table"):
         list(resumed(pipe, state))
 
 

@@ -41,8 +41,6 @@ from typedpipes.hints.model.generics import layout_of
 from typedpipes.hints.model.records import extra_items
 from typedpipes.hints.model.syntax import Keyed
 
-__all__ = ["given_fields"]
-
 type Convert = Callable[[Any], Any]
 
 _ISO_8601 = (date, datetime, time, timedelta)

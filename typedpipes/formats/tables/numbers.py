@@ -25,7 +25,10 @@ _TO_ASCII = str.maketrans(
 )  # Typeset and full-width signs.
 _INTS = msgspec.json.Decoder(list[int])
 _FLOATS = msgspec.json.Decoder(list[float])
-_DECIMAL_COMMA = re.compile(r'(?:^|[;\t|])[ "]*[+-]?[\d.]+,(?:\d\d?|\d{4,})[ "]*(?:[;\t|]|\r?$)')
+_COMMA_NUMBER = r"[+-]?[\d.]++,(?:\d\d?|\d{4,})"
+_DECIMAL_COMMA = re.compile(
+    rf'"{_COMMA_NUMBER}"|[;\t|] *{_COMMA_NUMBER} *(?:[;\t|]|\r?$)|^ *{_COMMA_NUMBER} *[;\t|]'
+)
 
 
 def has_decimal_commas(lines: Sequence[str]) -> bool:
@@ -34,7 +37,7 @@ def has_decimal_commas(lines: Sequence[str]) -> bool:
     >>> has_decimal_commas(["1.234;2,5"]), has_decimal_commas(["1,234;2.5", "2,5"])
     (True, False)
     """
-    return any(_DECIMAL_COMMA.search(line) for line in lines if re.search(r"[;\t|]", line))
+    return any(map(_DECIMAL_COMMA.search, lines))
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
