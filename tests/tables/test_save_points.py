@@ -3,7 +3,11 @@
 import gzip
 import io
 import json
+import re
 import shutil
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice
 from typing import TypedDict
 
@@ -192,3 +196,33 @@ def test_splits_share_a_parquet_file_without_converting_a_row_twice(tmp_path, sp
     batches = list(DataLoader2(pipe, batch_size=None, splits=splits, collate_fn=dict))
     assert sorted(n for batch in batches for n in batch["n"].tolist()) == list(range(205))
     assert sorted(sizes) == [5] + [10] * 20
+
+
+def test_a_remote_file_resumes_by_range(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(lines, "_CHUNK", 1 << 14)
+    data, starts = as_jsonl(range(20_000)), []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked = re.fullmatch(r"bytes=(\d+)-\d*", self.headers.get("Range", ""))
+            starts.append(start := int(asked[1]) if asked else 0)
+            self.send_response(206 if asked else 200)
+            self.send_header("Accept-Ranges", "bytes")
+            self.send_header("Content-Length", str(len(data) - start))
+            if asked:
+                self.send_header("Content-Range", f"bytes {start}-{len(data) - 1}/{len(data)}")
+            self.end_headers()
+            with suppress(ConnectionError):
+                self.wfile.write(data[start:])
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/a.jsonl"
+        pipe = IterableWrapper([url]).open_files().parse_jsonl(into=Row).batch(1000)
+        state = state_after(pipe, 18)
+        starts.clear()
+        first, _ = resumed(pipe, state)
+        server.shutdown()
+    assert first.startswith("[{'n': 18000,")
+    assert starts[-1] > 0.8 * len(data)

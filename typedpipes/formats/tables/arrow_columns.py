@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
+import pyarrow as pa  # type: ignore[import-untyped]
 import torch
 from numpy.typing import NDArray
 
@@ -17,6 +17,12 @@ from typedpipes.hints import Hint, Shape, annotate, array_spec, format_hint, typ
 from typedpipes.hints.model.forms import Form, forms_of
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType)
+_PLAIN_TYPES = {
+    int: pa.types.is_integer,
+    float: pa.types.is_floating,
+    bool: pa.types.is_boolean,
+    str: lambda kind: pa.types.is_string(kind) or pa.types.is_large_string(kind),
+}
 
 
 class RowColumn:
@@ -28,9 +34,16 @@ class RowColumn:
         forms = forms_of(without_none(hint))
         self._wants_arrays = all(array_spec(form.hint) for form in forms)
         self._wants_lists = all(form.origin not in (Any, object) for form in forms)
+        self._is_plain = _PLAIN_TYPES.get(hint) if isinstance(hint, type) else None
+
+    def is_proven(self, column: pa.Array) -> bool:
+        """Tell whether the type of `column` shows that each of its values fits as it is."""
+        return bool(self._is_plain and not column.null_count and self._is_plain(column.type))
 
     def values(self, column: pa.Array) -> list[Any]:
         """Convert `column`. If its rows differ too much, this may fail unless it has just one."""
+        if self.is_proven(column):
+            return list(column.to_pylist())
         is_shaped = isinstance(column.type, pa.FixedShapeTensorType)
         if is_shaped or (self._wants_arrays and _holds_numbers(column.type)):
             try:
@@ -38,7 +51,7 @@ class RowColumn:
             except ValueError as error:
                 raise ConversionError(self.item_hint, f"{column.type} ({error})") from None
             if not self._wants_arrays:
-                own = np.ndarray.tolist if self._wants_lists else np.ndarray.copy
+                own: Convert = np.ndarray.tolist if self._wants_lists else np.ndarray.copy
                 values = [None if value is None else own(value) for value in values]
         elif isinstance(column.type, pa.JsonType):
             values = [text and json.loads(text) for text in column.to_pylist()]
@@ -71,6 +84,10 @@ class BatchColumn:
             )
         self._rows = RowColumn(self.item_hint)
 
+    def is_proven(self, column: pa.Array) -> bool:
+        """Return False: a batch is always checked, which costs little for each row."""
+        return False
+
     def values(self, column: pa.Array) -> list[Any]:
         """Convert `column`, whose last batch may be short."""
         starts = range(0, len(column), self._size)
@@ -85,7 +102,7 @@ class BatchColumn:
         except ValueError as error:
             raise ConversionError(self._hint, f"{column.type} ({error})") from None
         if isinstance(whole, torch.Tensor):
-            return list(whole.split(self._size))
+            return list(torch.split(whole, self._size))
         return [whole[start : start + self._size] for start in starts]
 
 

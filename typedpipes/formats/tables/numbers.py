@@ -46,7 +46,7 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     >>> decimal_mark(["7", "1.500", "12,5"]), decimal_mark(["1.500"])
     (',', None)
     """
-    readings = (_readings(cell.strip(), ".,") for cell in cells)
+    readings = (_readings(cell.strip(), ".,") for cell in cells if not cell.isdecimal())
     return next((mark for each in readings if len(each) == 1 for mark in each), None)
 
 

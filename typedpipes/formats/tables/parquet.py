@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
+import pyarrow as pa  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from typedpipes.formats.io.chunks import chunks_of
@@ -123,8 +124,7 @@ class ParquetReader:
         fields = {name: schema.field(name) for name in titles} if schema else {}
         # A table can only say by a null that a row lacks a key.
         absent = {n for n, f in fields.items() if not (f.required or issubinstance(None, f.hint))}
-        make = schema and schema.record_maker(list(titles))
-        make_sparse = schema and schema.record_maker(list(titles), absent_if_none=absent)
+        record_maker = cache(partial(schema.record_maker, list(titles))) if schema else None
 
         def convert(rows: pa.RecordBatch) -> Sequence[object]:
             arrays = {
@@ -135,9 +135,11 @@ class ParquetReader:
                 values = [convert_at(n, columns[n].values, array) for n, array in arrays.items()]
             except ConversionError as error:
                 raise error.for_whole(schema.into if schema else dict) from None
-            if not (make and make_sparse):
+            if record_maker is None:
                 return as_dicts(list(titles), zip(*values, strict=True))
-            return (make_sparse if any(arrays[n].null_count for n in absent) else make)(values)
+            are_proven = all(columns[name].is_proven(array) for name, array in arrays.items())
+            with_gaps = frozenset(name for name in absent if arrays[name].null_count)
+            return record_maker(are_proven, with_gaps)(values)
 
         return [title for title in titles.values() if title in stored], convert
 

@@ -8,8 +8,8 @@ from itertools import accumulate, groupby, pairwise
 from typing import IO, NamedTuple
 from urllib.parse import unquote
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+import pyarrow as pa  # type: ignore[import-untyped]
+import pyarrow.parquet as pq  # type: ignore[import-untyped]
 lazy from pyarrow import dataset
 
 # Each read of a remote file is a request, so most column chunks should take just one.

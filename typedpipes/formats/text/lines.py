@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from typing import IO, Any, Self
 
-from typedpipes.formats.io.chunks import take
-from typedpipes.formats.io.compression import codec_of
+from typedpipes.formats.io.chunks import codec_of, take
 from typedpipes.formats.io.streams import is_seekable
 from typedpipes.formats.text.blocks import Block, Blocks, File, Reading, convert_blocks
 from typedpipes.formats.text.bookmarks import Bookmarks
@@ -43,7 +42,7 @@ class Text:
         if self._escapes:
             handler = "surrogateescape" if errors == "strict" else errors
             stream = io.TextIOWrapper(stream, encoding, handler, newline="\n")
-        self._stream = stream
+        self._stream: IO[Any] = stream
         self._bookmarks = bookmarks
         #: The bookmark from which this run goes on.
         self.saved = bookmarks.saved if bookmarks else None
