@@ -17,6 +17,7 @@ from PIL import Image
 from torch import Tensor
 
 from typedpipes import DataLoader2, Shape, ValidationError
+from typedpipes.decoders import RandomResizedCrop
 from typedpipes.iter import FileLister, IterableWrapper
 
 
@@ -116,6 +117,21 @@ def test_hugging_faces_layout(tmp_path):
     batch = record(image=gray, grid=Tensor, audio=list[bytes], boxes=list[Tensor])
     [batch] = files.parse_parquet(into=batch, batch_size=2)
     assert (batch["grid"].shape, batch["audio"]) == ((2, 2, 2), [sound.getvalue()] * 2)
+
+
+def test_random_crops_differ_by_row_and_epoch_and_resume(table):
+    pixels = np.random.default_rng(0).integers(256, size=(20, 30, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(png := io.BytesIO(), "PNG")
+    files = table(a=[png.getvalue()] * 6, b=[png.getvalue()] * 6)
+    crops = Annotated[Tensor, Shape("n 3 8 8"), torch.uint8, RandomResizedCrop(8)]
+    pipe = files.parse_parquet(into=record(a=crops, b=crops), batch_size=2)
+    loader, resumed = (DataLoader2(pipe, batch_size=None, seed=0) for _ in range(2))
+    first = next(batches := iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    assert torch.equal(first["a"], first["b"])
+    assert not torch.equal(*first["a"])
+    assert [each["a"].tolist() for each in resumed] == [each["a"].tolist() for each in batches]
+    assert not torch.equal(next(iter(loader))["a"], first["a"])
 
 
 def test_an_image_that_is_not_in_the_table(table):

@@ -8,7 +8,7 @@ from typing import IO, Any
 from typedpipes.core.model.failures import located
 from typedpipes.core.run.passes import Pass
 from typedpipes.formats.io.streams import consuming, named
-from typedpipes.formats.text.blocks import Fault, File, FileChanged, Reading, SavePoint
+from typedpipes.formats.text.blocks import Fault, File, Reading, SavePoint
 from typedpipes.hints import Hint, subscript
 from typedpipes.hints.display.redaction import redact
 
@@ -41,7 +41,7 @@ def _runs(
                     continue
                 if isinstance(block, Fault):
                     # Without the records at the save point, the position would mean other ones.
-                    if resumed is not None or isinstance(block.error, FileChanged):
+                    if resumed is not None:
                         raise located(block.error, run.stage.pipe, source=redact(path))
                     run.fail(block.error, source=_place(path, unit, block.position))
                     continue

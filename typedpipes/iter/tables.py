@@ -20,7 +20,7 @@ from typedpipes.iter._parsing import Files, Read, known_encoding, parsed, with_p
 from typedpipes.iter.lines import TextOptions
 lazy from typedpipes.formats.tables.cells import Spelling
 lazy from typedpipes.formats.tables.csv_tables import CsvFormat, read_dicts, read_records, read_rows
-lazy from typedpipes.formats.tables.parquet import ParquetReader
+lazy from typedpipes.formats.tables.parquet import ParquetReader, Part
 lazy from typedpipes.formats.tables.records import Schema
 
 __all__ = ["CSVDictParser", "CSVParser", "ParquetParser"]
@@ -308,7 +308,7 @@ class ParquetParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
         batch_size: How many rows make a batch, whose fields are tensors, arrays or lists.
         shuffle: Whether to draw a new order for each file's row groups and rows in each epoch.
         buffer_size: How many rows are shuffled together. By default, those in about 64 MiB.
-        seed: A seed for the shuffle, in place of the run's.
+        seed: A seed for the shuffle and for random crops, in place of the run's.
         on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad row.
     """
 
@@ -344,8 +344,8 @@ class ParquetParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
             raise ValueError("Pass `into` or `columns`: the fields of `into` are the columns")
         if columns is not None and not len(columns):
             raise ValueError("`columns` must name at least one column, or be None for all")
-        if not shuffle and (buffer_size, seed) != (None, None):
-            raise ValueError("`buffer_size` and `seed` need `shuffle=True`")
+        if buffer_size is not None and not shuffle:
+            raise ValueError("`buffer_size` needs `shuffle=True`")
         import_extra("pyarrow.parquet", "pyarrow")
         self.source_datapipe = as_pipe(source_datapipe)
         self.on_error = error_policy(on_error)
@@ -358,16 +358,17 @@ class ParquetParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
             None if batch_size is None else at_least("batch_size", batch_size, 1),
             None if buffer_size is None else at_least("buffer_size", buffer_size, 1),
         )
-        if shuffle:
-            self.declare(random=True)
+        self._draws = shuffle or self._reader.crops_at_random
+        self.declare(random=self._draws)
 
     def _element_type(self) -> Hint:
         return self._record
 
     def __iter__(self) -> Iterator[Out]:
         run = running(self)
-        permute = partial(_permutation, run.seed(self.seed)) if self._shuffles else None
-        read = partial(self._reader.read, share=run.take_share(), permute=permute)
+        seed = run.seed(self.seed) if self._draws else 0
+        permute = partial(_permutation, seed) if self._shuffles else None
+        read = partial(self._reader.read, part=Part(run.take_share(), permute, seed))
         return parsed(run, self.source_datapipe, read, False, unit="row")
 
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import IO, Any
 
 from typedpipes.formats.io.chunks import CHUNK_SIZE, take
+from typedpipes.formats.io.streams import stored_size
 from typedpipes.formats.json.values import json_reader
 from typedpipes.formats.text.blocks import Block, Fault, File, Reading, convert_blocks
-from typedpipes.formats.text.bookmarks import known_size
 from typedpipes.formats.text.lines import Text, bad_byte, beneath_text, is_text, refuse_binary
 from typedpipes.hints import Hint
 from typedpipes.hints.display.reprs import short_repr
@@ -46,7 +46,7 @@ def _document(stream: IO[Any], encoding: str) -> str:
     whole: Any = io.StringIO(newline="") if is_text(stream) else io.BytesIO()
     whole.writelines(take(stream, CHUNK_SIZE))
     if whole.tell() == CHUNK_SIZE:  # By now a server has told the size.
-        _check_size(known_size(stream) or 0)
+        _check_size(stored_size(stream) or 0)
         whole.writelines(take(stream, MAX_DOCUMENT))
     _check_size(whole.tell())
     content = whole.getvalue()

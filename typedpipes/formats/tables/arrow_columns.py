@@ -10,7 +10,8 @@ import pyarrow as pa  # type: ignore[import-untyped]
 import torch
 from numpy.typing import NDArray
 
-from typedpipes.formats.decoding.sample_fields import media_decoder, without_none
+from typedpipes.formats.decoding.crops import RandomResizedCrop, crop_in
+from typedpipes.formats.decoding.sample_fields import Decode, media_decoder, without_none
 from typedpipes.formats.json.conversion import ConversionError, Convert, Planner, unchanged
 from typedpipes.formats.json.exact import exact_array
 from typedpipes.hints import Hint, Shape, annotate, array_spec, format_hint, type_arguments
@@ -30,7 +31,11 @@ class RowColumn:
 
     def __init__(self, hint: Hint) -> None:
         self.item_hint = hint
-        self._convert = _ArrowPlanner().plan(hint)
+        self._planner = _ArrowPlanner()
+        self._convert = self._planner.plan(hint)
+        self.draws = any(
+            isinstance(crop_in(f.hint), RandomResizedCrop) for f in self._planner.forms
+        )
         forms = forms_of(without_none(hint))
         self._wants_arrays = all(array_spec(form.hint) for form in forms)
         self._wants_lists = all(form.origin not in (Any, object) for form in forms)
@@ -40,7 +45,7 @@ class RowColumn:
         """Tell whether the type of `column` shows that each of its values fits as it is."""
         return bool(self._is_plain and not column.null_count and self._is_plain(column.type))
 
-    def values(self, column: pa.Array) -> list[Any]:
+    def values(self, column: pa.Array, seeds: NDArray[np.int64]) -> list[Any]:
         """Convert `column`. If its rows differ too much, this may fail unless it has just one."""
         if self.is_proven(column):
             return list(column.to_pylist())
@@ -51,15 +56,24 @@ class RowColumn:
             except ValueError as error:
                 raise ConversionError(self.item_hint, f"{column.type} ({error})") from None
             if not self._wants_arrays:
-                own: Convert = np.ndarray.tolist if self._wants_lists else np.ndarray.copy
-                values = [None if value is None else own(value) for value in values]
+                values = [each if each is None else self._own(each) for each in values]
         elif isinstance(column.type, pa.JsonType):
             values = [text and json.loads(text) for text in column.to_pylist()]
         elif "map<" in str(column.type):
             values = column.to_pylist(maps_as_pydicts="strict")
         else:
             values = column.to_pylist()
+        if self.draws:
+            return list(map(self._with_seed, values, seeds.tolist(), strict=True))
         return values if self._convert is unchanged else list(map(self._convert, values))
+
+    def _own(self, row: NDArray[Any]) -> object:
+        """A view would keep the whole block alive, and be read-only."""
+        return row.tolist() if self._wants_lists else row.copy()
+
+    def _with_seed(self, value: object, seed: int) -> object:
+        self._planner.seed = seed
+        return self._convert(value)
 
 
 class BatchColumn:
@@ -83,22 +97,23 @@ class BatchColumn:
                 f"{format_hint(hint)}. Declare a tensor, an array or list[{format_hint(hint)}]."
             )
         self._rows = RowColumn(self.item_hint)
+        self.draws = self._rows.draws
 
     def is_proven(self, column: pa.Array) -> bool:
         """Return False: a batch is always checked, which costs little for each row."""
         return False
 
-    def values(self, column: pa.Array) -> list[Any]:
+    def values(self, column: pa.Array, seeds: NDArray[np.int64]) -> list[Any]:
         """Convert `column`, whose last batch may be short."""
         starts = range(0, len(column), self._size)
         if self._spec is None:
-            rows = self._rows.values(column)
+            rows = self._rows.values(column, seeds)
             return [rows[start : start + self._size] for start in starts]
         try:
             if _holds_numbers(column.type):
                 whole = exact_array(_dense(column), self._spec)
             else:
-                whole = _stacked(self._rows.values(column))
+                whole = _stacked(self._rows.values(column, seeds))
         except ValueError as error:
             raise ConversionError(self._hint, f"{column.type} ({error})") from None
         if isinstance(whole, torch.Tensor):
@@ -109,11 +124,15 @@ class BatchColumn:
 class _ArrowPlanner(Planner):
     """Also decodes the files that a column holds, as bytes or as Hugging Face's `{bytes, path}`."""
 
+    #: The seed of the row that is being converted.
+    seed = 0
+
     def member(self, form: Form) -> Convert:
-        decode = bytes if form.origin is bytes else media_decoder(form.hint)
+        decode: Decode | None = bytes if form.origin is bytes else media_decoder(form.hint)
         if decode is None:
             return super().member(form)
         otherwise = unchanged if form.origin is bytes else super().member(form)
+        is_cropped = crop_in(form.hint) is not None
 
         def convert(value: Any) -> Any:
             if type(value) is dict and value.keys() == {"bytes", "path"}:
@@ -124,7 +143,9 @@ class _ArrowPlanner(Planner):
                         "as a dict, and open its path in `map`)",
                     )
                 value = value["bytes"]
-            return decode(value) if type(value) is bytes else otherwise(value)
+            if type(value) is not bytes:
+                return otherwise(value)
+            return decode(value, self.seed) if is_cropped else decode(value)
 
         return convert
 

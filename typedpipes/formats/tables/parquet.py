@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from typedpipes.formats.io.chunks import chunks_of
+from typedpipes.formats.io.faults import ChangedFileError
 from typedpipes.formats.io.spooling import spool
 from typedpipes.formats.io.streams import is_seekable
 from typedpipes.formats.json.conversion import ConversionError, convert_at
@@ -25,22 +26,32 @@ from typedpipes.formats.text.blocks import (
     Blocks,
     Fault,
     File,
-    FileChanged,
     Reading,
     SavePoint,
     convert_each,
 )
 from typedpipes.formats.text.lines import is_text
 from typedpipes.hints import Hint, ValidationError, issubinstance
+from typedpipes.hints.display.redaction import redact
 
 type Permute = Callable[[int, Sequence[int]], NDArray[np.intp]]
 """Draws an order for so many things. The same key gives the same order."""
-type _Convert = Callable[[pa.RecordBatch], Sequence[object]]
+type _Convert = Callable[[pa.RecordBatch, NDArray[np.int64]], Sequence[object]]
 
 # Checkpoints rely on the blocks that these sizes cut, so they must stay as they are.
 _BLOCK_ROWS = 1024
 _BLOCK_BYTES = 1 << 20
 _SHUFFLED_BYTES = 64 << 20
+
+
+class Part(NamedTuple):
+    """What one pass reads of each file, and its draws."""
+
+    share: tuple[int, int]
+    """Which of how many runs of rows."""
+    permute: Permute | None
+    seed: int
+    """The seed of the random crops."""
 
 
 @dataclass(frozen=True)
@@ -60,8 +71,13 @@ class ParquetReader:
         for name in self.schema.fields if self.schema else ():
             self._column(name)  # Refuse now, not at the first file, a field that holds no batch.
 
-    def read(self, file: File, share: tuple[int, int], permute: Permute | None) -> Reading[object]:
-        """Yield part `number` of `total` of the file's rows, in a drawn order if `permute`."""
+    @property
+    def crops_at_random(self) -> bool:
+        """Whether a field asks for a random crop."""
+        return any(self._column(name).draws for name in (self.schema.fields if self.schema else ()))
+
+    def read(self, file: File, part: Part) -> Reading[object]:
+        """Yield the records in `part` of `file`."""
         if is_text(file.stream):
             raise TypeError(
                 "Parquet is a binary format, but the file is open as text; open it with 'b'"
@@ -70,16 +86,16 @@ class ParquetReader:
             stream = file.stream
             if not is_seekable(stream):  # The index is at the end of the file.
                 stream = stack.enter_context(spool(chunks_of(stream), "a Parquet file"))
-            yield from self._read(ParquetFile(stream), file, share, permute)
+            yield from self._read(ParquetFile(stream), file, part)
 
-    def _read(
-        self, table: ParquetFile, file: File, share: tuple[int, int], permute: Permute | None
-    ) -> Reading[object]:
-        checksum = table.checksum() if file.saves or file.resumed or permute else 0
+    def _read(self, table: ParquetFile, file: File, part: Part) -> Reading[object]:
+        share, permute, seed = part
+        checksum = table.checksum() if file.saves or file.resumed or seed else 0
         done, saved_checksum = file.resumed or (0, checksum)
         if saved_checksum != checksum:
-            raise FileChanged(f"its index differs, and now lists {table.num_rows:,} rows")
-        names, convert = self._converter(table.schema.names, partition_values(file.path))
+            raise ChangedFileError.of(redact(file.path))
+        folders = partition_values(file.path)
+        names, convert = self._converter(table.schema.names, folders, seed ^ checksum << 31)
         unit, row_size = self.batch_size or 1, table.row_size(names)
         fitting = _BLOCK_BYTES // row_size
         block = window = _round_up(fitting if self.batch_size else min(fitting, _BLOCK_ROWS), unit)
@@ -105,7 +121,7 @@ class ParquetReader:
         return BatchColumn(name, hint, self.batch_size) if self.batch_size else RowColumn(hint)
 
     def _converter(
-        self, stored: list[str], folders: dict[str, str | None]
+        self, stored: list[str], folders: dict[str, str | None], seed: int
     ) -> tuple[list[str], _Convert]:
         """Return the columns to read, and the function from their rows to records."""
         header, schema = [*stored, *(key for key in folders if key not in stored)], self.schema
@@ -126,13 +142,17 @@ class ParquetReader:
         absent = {n for n, f in fields.items() if not (f.required or issubinstance(None, f.hint))}
         record_maker = cache(partial(schema.record_maker, list(titles))) if schema else None
 
-        def convert(rows: pa.RecordBatch) -> Sequence[object]:
+        def convert(rows: pa.RecordBatch, positions: NDArray[np.int64]) -> Sequence[object]:
+            seeds = positions + (seed >> 1)  # The images of a row share one, to stay aligned.
             arrays = {
                 name: pa.repeat(constants[title], len(rows)) if title in constants else rows[title]
                 for name, title in titles.items()
             }
             try:
-                values = [convert_at(n, columns[n].values, array) for n, array in arrays.items()]
+                values = [
+                    convert_at(name, partial(columns[name].values, seeds=seeds), array)
+                    for name, array in arrays.items()
+                ]
             except ConversionError as error:
                 raise error.for_whole(schema.into if schema else dict) from None
             if record_maker is None:
@@ -149,7 +169,7 @@ class ParquetReader:
         """Convert `rows` at once; failing that, a batch at a time, and then row by row."""
         unit = self.batch_size or 1
         try:
-            records = convert(rows)
+            records = convert(rows, positions)
         except Exception as error:
             failure = error
         else:
@@ -160,9 +180,9 @@ class ParquetReader:
                 part = slice(first, first + unit)
                 yield from self._converted(rows[part], positions[part], convert)
             return
-        singly = Block(positions.tolist(), [rows[i : i + 1] for i in range(len(rows))])
-        outcomes = convert_each(singly, convert) if len(rows) > 1 else ()
-        faults = [each for each in outcomes if isinstance(each, Fault)]
+        singly = Block(positions.tolist(), [slice(i, i + 1) for i in range(len(rows))])
+        outcomes = convert_each(singly, lambda row: convert(rows[row], positions[row]))
+        faults = [each for each in outcomes if isinstance(each, Fault)] if len(rows) > 1 else []
         if len(faults) in (0, len(rows)):  # No row is more to blame than another.
             yield Fault(singly.positions[0], failure)
             return

@@ -19,16 +19,6 @@ class File(NamedTuple):
     """The state of the save point to start from."""
 
 
-class FileChanged(ValueError):
-    """The file is not the one that a save point was made in."""
-
-    def __str__(self) -> str:
-        return (
-            f"The file has changed since the checkpoint was taken: {self.args[0]}. "
-            "Restore the file, or start the epoch again without the loader's state."
-        )
-
-
 class Block[T](NamedTuple):
     """Consecutive records, and the line or row where each one starts, counted from 1."""
 

@@ -1,24 +1,13 @@
 """Places in a text file from which a later run can go on."""
 
-import io
-import os
 import zlib
 from collections import deque
-from typing import IO, Any, NamedTuple
+from typing import NamedTuple
 
-from typedpipes.formats.io.lazy_streams import LazyStream
-from typedpipes.formats.text.blocks import Block, Blocks, FileChanged, Reading, SavePoint
-
-
-def known_size(stream: IO[Any]) -> int | None:
-    """Return the size of a file in bytes, if that takes no request and no reading."""
-    file = getattr(stream, "buffer", stream)
-    if isinstance(file, LazyStream):
-        return file.known_size()
-    if isinstance(file, io.BytesIO):
-        return len(file.getvalue())
-    is_on_disk = isinstance(getattr(file, "raw", file), io.FileIO)
-    return os.fstat(file.fileno()).st_size if is_on_disk else None
+from typedpipes.formats.io.faults import ChangedFileError
+from typedpipes.formats.io.streams import stored_size
+from typedpipes.formats.text.blocks import Block, Blocks, File, Reading, SavePoint
+from typedpipes.hints.display.redaction import redact
 
 
 class Chunk(NamedTuple):
@@ -39,20 +28,20 @@ class Bookmark(NamedTuple):
 
 
 class Bookmarks:
-    """Remembers the chunks that were read, and checks them against the state that is `resumed`.
+    """Remembers the chunks that were read, and checks them against the file's resumed state.
 
     An edit above the bookmark moves other bytes to its offset, and one below it changes the size.
     """
 
-    def __init__(self, stream: IO[Any], resumed: Any) -> None:
-        self._stream = stream
+    def __init__(self, file: File) -> None:
+        self._file = file
         self._size: int | None = None
         self._first_checksum = 0
         self._chunks: deque[Chunk] = deque()
         self.saved: Bookmark | None = None
         self._awaited: Chunk | None = None
-        if resumed is not None:
-            line, chunk, size, first_checksum = resumed
+        if file.resumed is not None:
+            line, chunk, size, first_checksum = file.resumed
             self._awaited = Chunk(*chunk)
             self.saved = Bookmark(line, self._awaited, size, first_checksum)
 
@@ -62,18 +51,17 @@ class Bookmarks:
         chunk = Chunk(offset, lines_above, zlib.crc32(data))
         self._chunks.append(chunk)
         if not offset:
-            self._first_checksum, self._size = chunk.checksum, known_size(self._stream)
+            self._first_checksum, self._size = chunk.checksum, stored_size(self._file.stream)
         if not (self.saved and self._awaited):
             return
-        if None not in (self.saved.size, self._size) and self.saved.size != self._size:
-            raise FileChanged(f"it had {self.saved.size:,} bytes, and now has {self._size:,}")
-        if not content:
-            raise FileChanged(f"it now ends above line {self.saved.line:,}")
         is_there = offset + len(content) > self._awaited.offset
-        if self._first_checksum != self.saved.first_checksum or (
-            is_there and chunk != self._awaited
+        if (
+            not content
+            or (None not in (self.saved.size, self._size) and self.saved.size != self._size)
+            or self._first_checksum != self.saved.first_checksum
+            or (is_there and chunk != self._awaited)
         ):
-            raise FileChanged(f"the text above or near line {self.saved.line:,} differs")
+            raise ChangedFileError.of(redact(self._file.path))
         if is_there:
             self._awaited = None
 

@@ -54,7 +54,7 @@ class Text:
     def of(cls, file: File, encoding: str, errors: str) -> Self:
         """Return the text of `file`, with bookmarks if the run saves or resumes."""
         wanted = file.saves or file.resumed is not None
-        bookmarks = Bookmarks(file.stream, file.resumed) if wanted else None
+        bookmarks = Bookmarks(file) if wanted else None
         return cls(file.stream, encoding, errors, bookmarks)
 
     def lines(self, skip_lines: int) -> Iterator[Block[str]]:
