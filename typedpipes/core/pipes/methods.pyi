@@ -1149,7 +1149,7 @@ class IterMethods:
             batch_size: How many rows make a batch, whose fields are tensors, arrays or lists.
             shuffle: Whether to draw a new order for each file's row groups and rows in each epoch.
             buffer_size: How many rows are shuffled together. By default, those in about 64 MiB.
-            seed: A seed for the shuffle, in place of the run's.
+            seed: A seed for the shuffle and for random crops, in place of the run's.
             on_error: `"raise"`, `"skip"`, or a function that takes the error of each bad row.
         """
     @overload
