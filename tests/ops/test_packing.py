@@ -83,6 +83,8 @@ def test_a_block_shares_nothing_with_its_documents():
             yield ids
 
     assert packed(reusing, 3) == [[0, 1, 2]]
+    documents = [{"ids": [1]}, {"ids": [2]}]
+    assert packed(documents, 9, eos=0) == packed(documents, 9, eos=0) == [{"ids": [1, 0, 2, 0]}]
     first, _ = packed([torch.arange(8)], 4)
     assert first.untyped_storage().nbytes() == 4 * 8
 

@@ -1,7 +1,8 @@
 """How `pack` takes a document apart, and joins pieces of documents into a block."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
+from operator import iadd
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -38,7 +39,10 @@ class Layout(Protocol):
         """Check an element, and return it in a form that can be cut."""
 
     def join(self, pieces: list[Any], ends: bool, padding: int) -> Any:
-        """Make a block. Each piece ends a document, but the last does so only if `ends`."""
+        """Make a block of slices, which it may edit if they are lists.
+
+        Each piece ends a document, but the last does so only if `ends`.
+        """
 
 
 class Lists:
@@ -48,18 +52,19 @@ class Lists:
         self._eos, self._pad = [] if eos is None else [eos], pad
 
     def read(self, element: Any) -> list[object]:
-        if type(element) is not list and isinstance(element, Mapping):
+        if type(element) is list:
+            return element
+        if isinstance(element, Mapping):
             raise TypeError(f"Expected a sequence of tokens, but found {describe(element)}")
         return list(element)
 
     def join(self, pieces: list[Any], ends: bool, padding: int) -> Sequence[object]:
-        block: list[object] = []
-        for piece in pieces:
-            block += piece
-            block += self._eos
-        if self._eos and not ends:
-            block.pop()
-        block += [self._pad] * padding
+        if self._eos:
+            for piece in pieces if ends else pieces[:-1]:
+                piece += self._eos
+        block: list[object] = reduce(iadd, pieces)
+        if padding:
+            block += [self._pad] * padding
         return block
 
     def like(self, numbers: np.ndarray[Any, Any]) -> object:
@@ -80,7 +85,6 @@ class Arrays:
     def __init__(self, first: Any, eos: object, pad: object) -> None:
         self._is_tensor = isinstance(first, torch.Tensor)
         self._kind = torch.Tensor if self._is_tensor else np.ndarray
-        self._concatenate: Callable[[Any], Any] = torch.cat if self._is_tensor else np.concatenate
         self._eos, self._pad = eos, pad
         self._example = first
         self._separator: Any = None
@@ -108,7 +112,7 @@ class Arrays:
         if padding:
             parts.append(self._filled("pad", self._pad, padding))
         try:
-            return self._concatenate(parts)
+            return torch.cat(parts) if self._is_tensor else np.concatenate(parts)
         except ValueError, RuntimeError:
             if len(shapes := {tuple(part.shape[1:]) for part in parts}) == 1:
                 raise
@@ -199,13 +203,13 @@ class Records:
         return _Columns(columns)
 
     def join(self, pieces: list[_Columns], ends: bool, padding: int) -> Any:
+        has_eos = self._options.eos is not None
+        lengths = [len(piece) + has_eos for piece in pieces]  # Joining edits the pieces.
         block = {
             name: layout.join([piece.columns[index] for piece in pieces], ends, padding)
             for index, (name, layout) in enumerate(self._layouts.items())
         }
         if (name := self._options.positions) is not None:
-            has_eos = self._options.eos is not None
-            lengths = [len(piece) + has_eos for piece in pieces]
             lengths[-1] -= has_eos and not ends
             block[name] = next(iter(self._layouts.values())).like(_positions([*lengths, padding]))
         return self._make(block)

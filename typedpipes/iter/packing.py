@@ -30,7 +30,7 @@ from typedpipes.hints import (
     union_of,
     unwrap,
 )
-from typedpipes.iter._blocks import Document, Layout, Options, layout_for
+from typedpipes.iter._blocks import Arrays, Document, Layout, Options, layout_for
 
 __all__ = ["Packer"]
 
@@ -206,15 +206,14 @@ class Packer[Out](IterDataPipe[Out], kind="flat_map", holds=1, saves=True):
         # the offset of that tail.
         start = run.resumed or 0
 
-        def block(ends: bool, padding: int = 0) -> Iterator[Out]:
+        def block(ends: bool, padding: int = 0) -> Any:
             assert layout is not None
             try:
-                made = layout.join(pieces, ends, padding)
+                return layout.join(pieces, ends, padding)
             except Exception as error:
                 run.fail(error)
-            else:
+            finally:
                 pieces.clear()
-                yield made
 
         for element in self.datapipe:
             try:
@@ -231,20 +230,22 @@ class Packer[Out](IterDataPipe[Out], kind="flat_map", holds=1, saves=True):
                 run.fail(error, element)
                 continue
             if size > room and not cut:
-                yield from block(True, room)
+                yield block(True, room)
                 room = length
                 run.save_point(0, reread=True)
             while size - start >= room:
                 pieces.append(document[start : start + room])
                 start, room = start + room, length
-                yield from block(start == size)
-                run.save_point(start, reread=True)
+                yield block(start == size)
+                if run.saves:
+                    run.save_point(start, reread=True)
             if start < size:
-                pieces.append(document[start:] if start else document)
+                # A list is copied, since its source may reuse it. Slicing an array only costs time.
+                pieces.append(document[start:] if start or type(layout) is not Arrays else document)
                 room -= size - start
             start = 0
         if pieces and not self.drop_last:
-            yield from block(True, 0 if cut else room)
+            yield block(True, 0 if cut else room)
 
 
 def _packed_type(hint: Hint) -> Hint:
