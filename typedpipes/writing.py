@@ -7,14 +7,15 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from itertools import chain
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 lazy import rich.console
 lazy import rich.progress
 
 from typedpipes.core.model.arguments import at_least, none_or_at_least
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
-from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.pipes.registry import Method, functional_datapipe, registered
+from typedpipes.core.pipes.wrapper import as_pipe
 from typedpipes.core.run.passes import running
 from typedpipes.formats.io.locations import extension_of, path_text
 from typedpipes.hints import Hint, compile_check, mismatch, printable
@@ -30,19 +31,17 @@ _USUAL_SIZE = 1 << 30
 _WORKER_BATCH = 64
 
 
-class WriteOptions(TypedDict, total=False):
-    """The keywords of a writer, which a map-style pipe passes on."""
-
-    max_count: int | None
-    max_size: int | None
-    overwrite: bool
-    num_workers: int
-    storage_options: Mapping[str, Any] | None
+def _method_of_every_pipe[F: Callable[..., object]](writer: F) -> F:
+    """`functional_datapipe` gives a method to one kind of pipe, and a writer takes both."""
+    functional_datapipe(writer.__name__)(writer)
+    setattr(MapDataPipe, writer.__name__, writer)
+    registered[Method(MapDataPipe, writer.__name__)] = writer
+    return writer
 
 
-@functional_datapipe("write_tar")
+@_method_of_every_pipe
 def write_tar(
-    datapipe: IterDataPipe[object],
+    datapipe: Iterable[object],
     pattern: str | os.PathLike[str],
     *,
     max_count: int | None = None,
@@ -77,9 +76,9 @@ def write_tar(
     return _write(datapipe, TarEncoder, shards, max_count, max_size, num_workers)
 
 
-@functional_datapipe("write_parquet")
+@_method_of_every_pipe
 def write_parquet(
-    datapipe: IterDataPipe[object],
+    datapipe: Iterable[object],
     pattern: str | os.PathLike[str],
     *,
     max_count: int | None = None,
@@ -111,9 +110,9 @@ def write_parquet(
     return _write(datapipe, ParquetEncoder, shards, max_count, max_size, num_workers)
 
 
-@functional_datapipe("write_jsonl")
+@_method_of_every_pipe
 def write_jsonl(
-    datapipe: IterDataPipe[object],
+    datapipe: Iterable[object],
     pattern: str | os.PathLike[str],
     *,
     max_count: int | None = None,
@@ -145,46 +144,7 @@ def write_jsonl(
     )
 
 
-@functional_datapipe("write_tar")
-def write_items_as_tar(
-    datapipe: MapDataPipe[object], pattern: str | os.PathLike[str], **options: Unpack[WriteOptions]
-) -> list[str]:
-    """Write the elements in the order of their indices, as `IterDataPipe.write_tar` does.
-
-    Args:
-        pattern: A path or an fsspec URL, with `%05d` for each file's number.
-        options: The keywords of that method.
-    """
-    return write_tar(datapipe.to_iter_datapipe(), pattern, **options)
-
-
-@functional_datapipe("write_parquet")
-def write_items_as_parquet(
-    datapipe: MapDataPipe[object], pattern: str | os.PathLike[str], **options: Unpack[WriteOptions]
-) -> list[str]:
-    """Write the elements in the order of their indices, as `IterDataPipe.write_parquet` does.
-
-    Args:
-        pattern: A path or an fsspec URL, with `%05d` for each file's number.
-        options: The keywords of that method.
-    """
-    return write_parquet(datapipe.to_iter_datapipe(), pattern, **options)
-
-
-@functional_datapipe("write_jsonl")
-def write_items_as_jsonl(
-    datapipe: MapDataPipe[object], pattern: str | os.PathLike[str], **options: Unpack[WriteOptions]
-) -> list[str]:
-    """Write the elements in the order of their indices, as `IterDataPipe.write_jsonl` does.
-
-    Args:
-        pattern: A path or an fsspec URL, with `%05d` for each file's number.
-        options: The keywords of that method.
-    """
-    return write_jsonl(datapipe.to_iter_datapipe(), pattern, **options)
-
-
-class Encode(IterDataPipe[tuple[int, Any]], kind="map"):
+class Writer(IterDataPipe[tuple[int, Any]], kind="map"):
     """The stage of a writer that workers share: it validates and encodes each element."""
 
     def __init__(self, datapipe: IterDataPipe[object], encoder: Encoder[Any]) -> None:
@@ -206,13 +166,14 @@ class Encode(IterDataPipe[tuple[int, Any]], kind="map"):
 
 
 def _write(
-    datapipe: IterDataPipe[object],
+    source: Iterable[object],
     encoder_for: Callable[[Hint], Encoder[Any]],
     shards: Shards,
     max_count: int | None,
     max_size: int | None,
     num_workers: int,
 ) -> list[str]:
+    datapipe = source.to_iter_datapipe() if isinstance(source, MapDataPipe) else as_pipe(source)
     max_count = none_or_at_least("max_count", max_count, 1)
     max_size = none_or_at_least("max_size", max_size, 1)
     if not (max_count or max_size):
@@ -223,13 +184,13 @@ def _write(
             f"but got {shards.label!r}"
         )
     encoder = encoder_for(datapipe.element_type)
-    records = _encoded(Encode(datapipe, encoder), at_least("num_workers", num_workers, 0))
+    records = _encoded(Writer(datapipe, encoder), at_least("num_workers", num_workers, 0))
     with closing(records), _progress_bar(records, datapipe, shards.label) as shown:
         runs = cut_into_shards(shown, max_count or math.inf, max_size or math.inf)
         return shards.write(encoder, runs)
 
 
-def _encoded(pipe: Encode, num_workers: int) -> Generator[tuple[int, Any]]:
+def _encoded(pipe: Writer, num_workers: int) -> Generator[tuple[int, Any]]:
     if not num_workers:
         yield from pipe
         return

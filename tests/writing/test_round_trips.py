@@ -259,14 +259,29 @@ def test_parquet_keeps_one_schema_or_says_why_not(tmp_path):
 
     paths = write("fits", {"a": 1.5, "b": [1]}, {"a": 2, "b": []}, {"a": None})
     assert pq.read_table(paths).to_pydict() == {"a": [1.5, 2, None], "b": [[1], [], None]}
-    with pytest.raises(ValueError, match=r"'a' was int64 and is now double.*validate"):
+    with pytest.raises(ValueError, match=r"'a': it was int64 and is now double.*validate"):
         write("wider", {"a": 1}, {"a": 1.5})
-    with pytest.raises(ValueError, match="'a' was struct"):
+    with pytest.raises(ValueError, match="'a': it was struct"):
         write("nested", {"a": {"x": 1}}, {"a": {"x": 1, "y": 2}})
     with pytest.raises(ValueError, match="no field 'b'"):
         write("more", {"a": 1}, {"a": 1, "b": 2})
     with pytest.raises(ValueError, match="can't store the field 'a'"):
         write("other", {"a": 1}, {"a": "one"})
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        ["a", b"b"],
+        [date(2024, 1, 1), datetime(2024, 1, 1, 12)],
+        [datetime(2024, 1, 1), datetime(2024, 1, 1, tzinfo=UTC)],
+        [2**63],
+    ],
+)
+def test_parquet_changes_no_value_to_fit_a_column(values, tmp_path):
+    rows = IterableWrapper(lambda: ({"a": value} for value in values))
+    with pytest.raises(ValueError, match="can't store the field 'a'"):
+        rows.write_parquet(tmp_path / "rows.parquet")
 
 
 def test_json_lines_hold_any_value(tmp_path):

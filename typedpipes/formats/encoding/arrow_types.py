@@ -60,7 +60,21 @@ def column_type(hint: Hint, values: list[Any]) -> ArrowType:
 
 
 def _inferred(values: Values) -> ArrowType:
-    return import_arrow().infer_type(list(values()))
+    items = list(values())
+    classes = set(map(type, items))
+    # Arrow would turn one into the other without a word.
+    if {str, bytes} <= classes or {date, datetime} <= classes:
+        raise ValueError("it mixes text with bytes, or dates with datetimes")
+    if datetime in classes:
+        return _timestamp_type(item for item in items if type(item) is datetime)
+    return import_arrow().infer_type(items)
+
+
+def _timestamp_type(moments: Iterable[datetime]) -> ArrowType:
+    pa, is_aware = import_arrow(), {moment.tzinfo is not None for moment in moments}
+    if len(is_aware) > 1:
+        raise ValueError("some of its datetimes have a time zone and some have none")
+    return pa.timestamp("us", "UTC" if is_aware.pop() else None) if is_aware else pa.null()
 
 
 def _type_of(hint: Hint, values: Values, within: tuple[type, ...]) -> ArrowType:
@@ -89,10 +103,9 @@ def _type_of_form(form: Form, values: Values, within: tuple[Hint, ...]) -> Arrow
         choices = [getattr(each, "value", each) for each in form.args or cls]
         return _common(_type_of(type(each), list, within) for each in choices if each is not None)
     if cls is datetime:
-        is_aware = {value.tzinfo is not None for value in values()}
-        if len(is_aware) > 1:
-            raise ValueError("Some datetimes have a time zone and some have none; give all one")
-        return pa.timestamp("us", "UTC" if is_aware.pop() else None) if is_aware else pa.null()
+        return _timestamp_type(values())
+    if cls is time and any(value.tzinfo for value in values()):
+        raise ValueError("a time of day can't keep its time zone")
     if alias := next((alias for base, alias in _SCALARS.items() if issubclass(cls, base)), None):
         return pa.type_for_alias(alias)
     if array_spec(form.hint):

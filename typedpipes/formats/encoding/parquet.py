@@ -28,7 +28,6 @@ type Row = dict[str, object]
 
 _GROUP_ROWS = 1 << 16
 _GROUP_BYTES = 1 << 24
-_ADVICE = "Declare the element type, as in `.validate(Row)`, so that the column has one type"
 
 
 class ParquetEncoder:
@@ -76,7 +75,10 @@ class ParquetEncoder:
         known = list(self._declared) if self._schema is None else self._schema.names
         names = list(dict.fromkeys([*known, *(name for row in rows for name in row)]))
         if self._schema is not None and len(names) > len(known):
-            raise ValueError(f"The rows so far had no field {names[len(known)]!r}. {_ADVICE}")
+            raise ValueError(
+                f"The rows that are written already had no field {names[len(known)]!r}. Declare "
+                "all the fields, as in `.validate(Row)`"
+            )
         if not names:
             raise ValueError("A Parquet file needs a column, but the records have no fields")
         table = pa.table({name: self._column(name, [r.get(name) for r in rows]) for name in names})
@@ -90,7 +92,7 @@ class ParquetEncoder:
         try:
             kind = column_type(self._declared[name].hint, values)
             return pa.array(values, kind if self._schema is None else self._settled(name, kind))
-        except (pa.ArrowException, OverflowError) as error:
+        except (pa.ArrowException, OverflowError, ValueError) as error:
             raise ValueError(
                 f"Arrow can't store the field {name!r}: {error}. Convert its values with `map`, or "
                 "declare all the types that it has, as in `.validate(Row)`"
@@ -102,7 +104,7 @@ class ParquetEncoder:
         if kind != written:
             both = [pa.schema({name: each}) for each in (written, kind)]
             if pa.unify_schemas(both, promote_options="permissive").types != [written]:
-                raise ValueError(f"The field {name!r} was {written} and is now {kind}. {_ADVICE}")
+                raise ValueError(f"it was {written} and is now {kind}")
         return written
 
 

@@ -40,7 +40,7 @@ class Shards:
             if is_url(pattern):
                 self._filesystem, path = fsspec.url_to_fs(pattern, **(storage_options or {}))
             else:
-                self._filesystem, path = fsspec.filesystem("file"), os.path.abspath(pattern)
+                self._filesystem, path = fsspec.url_to_fs("file://")[0], os.path.abspath(pattern)
         self._folder = path[: -len(self._name)]
 
     def write[Encoded](

@@ -32,7 +32,7 @@ TEXTUAL = (Decimal, UUID, PurePath)
 _AS_THEY_ARE = frozenset([NoneType, bool, int, str, bytes])
 
 
-def stored_fields(record: object) -> Mapping[str, Any]:
+def stored_fields(record: Any) -> Mapping[str, Any]:
     """Return a record's values, under the names that they have in a file."""
     if type(record) is dict:
         return record
