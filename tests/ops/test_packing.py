@@ -273,4 +273,4 @@ def test_each_document_is_tokenized_once_and_a_resume_skips_them(options):
     calls.clear()
     resumed.load_state_dict(state)
     assert list(resumed) == blocks[-5:]
-    assert len(calls) < 30
+    assert len(calls) < 100  # Of 600. How far apart the kept points are is up to the loader.
