@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench generate
+.PHONY: demo test lint docs bench generate
 
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
@@ -15,6 +15,10 @@ lint: $(VENV)/has-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The manual as a site in build/site. A broken link fails it.
+docs: $(VENV)/has-dev
+	$(BIN)/python -m mkdocs build
 
 bench: $(VENV)/has-bench $(VENV)/torchdata-0.9
 	$(BIN)/python -m benchmarks

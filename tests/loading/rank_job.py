@@ -149,7 +149,7 @@ def refusals(rank):
         "world_size": error_of(lambda: load(pipe, ranks="pad").load_state_dict(alone)),
         "other_rank": error_of(lambda: uneven.load_state_dict(states[0])),
         "one_fails": error_of(lambda: train(load(pipe.map(lambda n: 1 // n), ranks="pad"))),
-        "workers": error_of(lambda: load(pipe, rank, ranks="pad")),
+        "workers": error_of(lambda: load(pipe, 2 * rank, ranks="pad")),
     }
 
 

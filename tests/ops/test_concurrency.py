@@ -2,6 +2,7 @@ import threading
 import time
 
 import pytest
+import torch
 from kit import Numbers, eventually, load, resources
 
 from typedpipes.iter import IterableWrapper
@@ -89,6 +90,14 @@ def test_a_break_does_not_wait_for_a_blocked_call():
     assert eventually(lambda: threading.active_count() == before)
 
 
-def test_under_a_loader_prefetch_has_its_thread_if_the_source_draws_nothing():
-    names = load(Numbers(40).map(lambda _: threading.current_thread().name).prefetch())
-    assert list(names)[-1] == "typedpipes-prefetch"
+@pytest.mark.parametrize(
+    ("source", "thread"),
+    [
+        (IterableWrapper(range(40)), "typedpipes-prefetch"),
+        (IterableWrapper(range(40)).map(lambda _: torch.rand(())), "MainThread"),
+        (Numbers(40), "MainThread"),
+    ],
+)
+def test_under_a_loader_prefetch_has_its_thread_unless_the_code_above_may_draw(source, thread):
+    names = load(source.map(lambda _: threading.current_thread().name).prefetch())
+    assert list(names)[-1] == thread

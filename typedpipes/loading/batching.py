@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from itertools import batched
 from typing import Any
 
+from typedpipes.core.model.construction import method_names
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.run.global_rng import PrivateRng, reseed_globals
 from typedpipes.core.run.rng import derive_seed
@@ -20,9 +21,11 @@ from typedpipes.loading.progress import Delivery, SplitState
 class SplitBatcher[T](Batcher[T, list[T]], kind="flat_map", saves=True):
     """A split's batches. Given a `tail`, it puts the elements of a last, short batch there."""
 
-    def __init__(self, datapipe: IterDataPipe[T], batch_size: int, tail: list[T] | None) -> None:
-        super().__init__(datapipe, batch_size, wrapper_class=list)
-        self.tail = tail
+    tail: list[T] | None = None
+
+    def __init__(self, datapipe: IterDataPipe[T], batch_size: int, drop_last: bool = False) -> None:
+        super().__init__(datapipe, batch_size, drop_last, wrapper_class=list)
+        self.declare(kind="flat_map")
 
     def __iter__(self) -> Iterator[Any]:
         batches = super().__iter__()
@@ -34,6 +37,9 @@ class SplitBatcher[T](Batcher[T, list[T]], kind="flat_map", saves=True):
                 yield batch
             else:
                 tail += batch
+
+
+method_names[SplitBatcher] = "batch"
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,9 @@ class Batching:
     def of_pipe(self, pipe: IterDataPipe[Any], tail: list[Any] | None = None) -> IterDataPipe[Any]:
         """Append the batching as stages, so that errors, debug runs and resume know about it."""
         if self.size is not None:
-            pipe = SplitBatcher(pipe, self.size, [] if tail is None and self.drop_last else tail)
+            drops = self.drop_last and tail is None
+            pipe = batcher = SplitBatcher(pipe, self.size, **{"drop_last": True} if drops else {})
+            batcher.tail = tail
         collator: Any = Collator
         if self.size is None and self.into is None:
             pipe = Mapper(pipe, self.finish)

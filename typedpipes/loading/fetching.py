@@ -41,7 +41,7 @@ from typedpipes.loading.progress import Layout, SplitState
 from typedpipes.loading.workers.remote_errors import RemoteError
 
 #: A split reports its position no more often than this. A resume makes up the difference.
-_SECONDS_BETWEEN_REPORTS = 0.0005
+_SECONDS_BETWEEN_REPORTS = 0.005
 _END = sentinel("_END")
 
 
