@@ -109,3 +109,18 @@ def test_check_pipe_shows_where_records_differ():
         AssertionError, match=r"gave int 2 for int 1, in element 0 at \['ids'\]\[1\]"
     ):
         check_pipe(Counting)
+
+
+def test_a_loader_calls_a_classs_set_epoch_unless_its_user_does():
+    class Epochs(IterDataPipe, kind="whole"):
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            yield self.epoch
+
+    loader = load(pipe := Epochs())
+    assert [*loader, *loader] == [0, 1]
+    assert list(pipe.map(abs).set_epoch(4)) == [4]
+    pipe.set_epoch(7)
+    assert list(load(pipe)) == [7]

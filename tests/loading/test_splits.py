@@ -47,8 +47,9 @@ def test_any_workers_give_the_same_batches_and_resume_them(dataset):
         assert list(resumed) == whole[6:]
 
 
-def test_each_split_has_its_own_copy_of_a_class_that_keeps_state():
-    class Cursor(IterDataPipe):
+@pytest.mark.parametrize("kind", [None, "whole"])
+def test_each_split_has_its_own_copy_of_a_class_that_keeps_state(kind):
+    class Cursor(IterDataPipe, kind=kind):
         def __init__(self):
             self.seen = []
 

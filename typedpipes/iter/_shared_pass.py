@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from typedpipes.core.model.arguments import at_least
 from typedpipes.core.model.construction import stage_text
-from typedpipes.core.model.provenance import Source, Trail
+from typedpipes.core.model.provenance import Provenance, Trail
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.wrapper import as_pipe
 from typedpipes.core.run.passes import Pass, running
@@ -42,7 +42,7 @@ class Siblings:
 class _TracedQueue(deque[Any]):
     """In a debug run, a queue that keeps the source of each value."""
 
-    source: Source = None
+    source: Provenance = None
 
     def __init__(self, trail: Trail) -> None:
         super().__init__()

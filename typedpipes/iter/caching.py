@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from typedpipes.core.model.arguments import none_or_at_least
-from typedpipes.core.model.provenance import Source
+from typedpipes.core.model.provenance import Provenance
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
@@ -24,7 +24,7 @@ class _Contents:
         self.elements: list[Any] = []
         self.has_streams = False
         #: The source of each element, if a debug run made the pass.
-        self.sources: list[Source] = []
+        self.sources: list[Provenance] = []
 
 
 class _Cache:

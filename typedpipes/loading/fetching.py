@@ -1,6 +1,5 @@
 """Making batches on request, in a worker or in the main process."""
 
-import copy
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import Context
 from itertools import chain, islice, repeat
@@ -9,16 +8,12 @@ from typing import Any, NamedTuple
 
 from torch.utils.data._utils import worker as torch_worker
 
+from typedpipes.core.model.copying import with_own_state
 from typedpipes.core.model.failures import as_failure
 from typedpipes.core.model.levels import Level, at_level, context_at
 from typedpipes.core.model.node import (
-    Node,
-    attributes_of,
-    contract_of,
     graph_of,
     has_functions,
-    pipes_in,
-    with_pipes_replaced,
 )
 from typedpipes.core.model.shard import WHOLE, Shard
 from typedpipes.core.pipes.base import Items, IterDataPipe, MapDataPipe
@@ -217,7 +212,7 @@ class PipeFetcher(IterableFetcher):
         super()._begin()
         # Copied now, before the first split has left its state on the originals.
         splits = list(self.epoch.states)
-        self._pipes = {split: _with_own_state(self.pipe) for split in splits[1:]}
+        self._pipes = {split: with_own_state(self.pipe) for split in splits[1:]}
 
     def _open(self, split: int, state: SplitState) -> _Stream:
         epoch, pipe = self.epoch, self._pipes.pop(split, self.pipe)
@@ -248,31 +243,6 @@ class PipeFetcher(IterableFetcher):
         stream = _Stream(batches, rng)
         stream.tail, stream.report = tail, report
         return stream
-
-
-def _with_own_state(root: Node) -> Any:
-    """The graph, with a copy of each pipe that may keep state on `self`."""
-    twins: dict[int, Node] = {}
-    for key, (pipe, sources) in graph_of(root).items():
-        keeps_state = pipe._is_iter_pipe and contract_of(pipe).kind is None
-        if keeps_state or any(id(source) in twins for source in sources):
-            twin = twins[key] = copy.copy(pipe)
-            for name, value in attributes_of(pipe).items():
-                if next(pipes_in(value), None) is not None:
-                    value = with_pipes_replaced(value, lambda each: twins.get(id(each), each))
-                elif keeps_state and name not in ("_construction", "_passes"):
-                    value = _copied(value)
-                elif name == "_construction":
-                    continue
-                object.__setattr__(twin, name, value)
-    return twins.get(id(root), root)
-
-
-def _copied(value: object) -> object:
-    try:
-        return copy.deepcopy(value)
-    except Exception:  # A lock or a connection, which the splits of one process can only share.
-        return value
 
 
 class IndexFetcher(Fetcher):

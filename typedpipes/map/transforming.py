@@ -10,7 +10,7 @@ from torch.utils.data import get_worker_info
 from typedpipes.core.model.arguments import at_least, function
 from typedpipes.core.model.chunk import DataChunk, batch_count, batch_type
 from typedpipes.core.model.failures import located
-from typedpipes.core.model.provenance import source_text, stated_source
+from typedpipes.core.model.provenance import provenance_text, stated_provenance
 from typedpipes.core.pipes.base import MapDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.run.passes import current_pass
@@ -71,7 +71,7 @@ class Mapper[U](MapDataPipe[U], kind="map"):
         try:
             return self.fn(element)
         except Exception as error:
-            source = source_text(stated_source(element))
+            source = provenance_text(stated_provenance(element))
             raise located(error, self, index=index, source=source, element=element)  # noqa: B904
 
     def __len__(self) -> int:

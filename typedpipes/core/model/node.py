@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import starmap
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import torch
+
 from typedpipes.core.model.contract import UNDECLARED, Contract
 from typedpipes.core.model.shard import Shard
 from typedpipes.hints import Hint, origin_of
@@ -48,6 +50,8 @@ class Node:
     _siblings: Any = None
     #: The epoch given to `set_epoch`.
     _epoch: int | None = None
+    #: Its user has called a `set_epoch` of the class's own, which a run then leaves alone.
+    _epoch_set_by_hand = False
 
     def _holds_everything(self) -> bool:
         """Whether it has its whole input in memory already."""
@@ -99,6 +103,13 @@ def contract_of(pipe: Node) -> Contract:
     if pipe._contract.kind == "map" and vars(pipe).get("on_error", "raise") != "raise":
         return replace(pipe._contract, kind="flat_map")
     return pipe._contract
+
+
+def has_state_dict(pipe: Node) -> bool:
+    """Whether the op saves and loads its own position. A module's state is its weights."""
+    cls = type(pipe)
+    has_both = hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict")
+    return has_both and not issubclass(cls, torch.nn.Module)
 
 
 def has_functions(pipe: Node) -> bool:

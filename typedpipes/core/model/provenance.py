@@ -18,14 +18,14 @@ class Group(NamedTuple):
     """The provenance of each member of a batch or tuple."""
 
     members: tuple[object, ...]
-    sources: tuple[Source, ...]
-    by_id: dict[int, Source]
+    sources: tuple[Provenance, ...]
+    by_id: dict[int, Provenance]
 
 
-type Source = str | Group | None
+type Provenance = str | Group | None
 
 
-def stated_source(element: Any) -> str | None:
+def stated_provenance(element: Any) -> str | None:
     """The provenance that an element states itself: a sample's key, or the path beside a stream."""
     kind = type(element)
     if kind is dict:
@@ -42,7 +42,7 @@ def _is_stream(kind: Any) -> bool:
     return issubclass(kind, io.IOBase)  # Asking an ABC takes five times as long as the cache.
 
 
-def source_text(source: Source, path: tuple[object, ...] = ()) -> str | None:
+def provenance_text(source: Provenance, path: tuple[object, ...] = ()) -> str | None:
     """Show the provenance of the part of an element at `path`."""
     for step in path:
         if not (isinstance(source, Group) and source.members and isinstance(step, int)):
@@ -50,7 +50,7 @@ def source_text(source: Source, path: tuple[object, ...] = ()) -> str | None:
         source = source.sources[step] if step < len(source.sources) else None
     if not isinstance(source, Group):
         return source and redact(source)
-    texts = list(dict.fromkeys(filter(None, map(source_text, source.sources))))
+    texts = list(dict.fromkeys(filter(None, map(provenance_text, source.sources))))
     more = f" and {len(texts) - _SHOWN} more" if len(texts) > _SHOWN else ""
     return "; ".join(texts[:_SHOWN]) + more or None
 
@@ -62,14 +62,14 @@ class Trail:
         #: How many inputs the op may hold at once. With 0, only the last one is remembered.
         self.capacity = capacity if known_op else _RECENT
         self.read = 0
-        self.last: Source = None
+        self.last: Provenance = None
         self.last_element: object = None
         self._known_op = known_op
         # An entry keeps its element alive, so that the id stays that element's.
-        self._held: OrderedDict[int, list[tuple[object, Source]]] = OrderedDict()
+        self._held: OrderedDict[int, list[tuple[object, Provenance]]] = OrderedDict()
         self._lock = threading.Lock()
 
-    def hold(self, element: object, source: Source) -> None:
+    def hold(self, element: object, source: Provenance) -> None:
         """Remember the provenance of an input that does not state it, until it is claimed."""
         with self._lock:
             entries = self._held.get(key := id(element))
@@ -80,7 +80,7 @@ class Trail:
             elif len(entries) < self.capacity:
                 entries.append((element, source))
 
-    def claim(self, output: object) -> Source:
+    def claim(self, output: object) -> Provenance:
         """The provenance of an output, where that is certain."""
         last = self.last
         if self.capacity:
@@ -104,18 +104,20 @@ class Trail:
     def _identifies(self, value: object) -> bool:
         return self._known_op or not _is_shared(value)
 
-    def source_of_input(self, element: object) -> Source:
+    def source_of_input(self, element: object) -> Provenance:
         """The provenance of an input that the op still holds."""
         if entries := self._held.get(id(element)):
             return entries[0][1]
         return self.last if element is self.last_element or not self.capacity else None
 
-    def _claim_held(self, output: object, depth: int) -> Source:
+    def _claim_held(self, output: object, depth: int) -> Provenance:
         if (entries := self._held.get(key := id(output))) and self._identifies(output):
             if len(entries) == 1:
                 del self._held[key]
             return entries.pop(0)[1]
-        if (stated := stated_source(output)) or not (depth and isinstance(output, list | tuple)):
+        if (stated := stated_provenance(output)) or not (
+            depth and isinstance(output, list | tuple)
+        ):
             return stated
         return group_of(output, [self._claim_held(member, depth - 1) for member in output])
 
@@ -129,7 +131,7 @@ def _is_shared(value: object) -> bool:
     )
 
 
-def group_of(members: list[Any] | tuple[Any, ...], sources: list[Source]) -> Source:
+def group_of(members: list[Any] | tuple[Any, ...], sources: list[Provenance]) -> Provenance:
     """The provenance of a container, given that of its members."""
     if not any(sources):
         return None

@@ -48,6 +48,8 @@ class PipeMeta(ABCMeta):
             return cls
         cls._contract = replace(_inherited_contract(cls), **terms)
         check_definition(cls, user_frame())
+        if not hasattr(cls.set_epoch, "applies_to_graph"):
+            _intercept(cls, "set_epoch", _noting_the_call)
         if cls._is_iter_pipe:
             _intercept(cls, "__iter__", _joining_the_run)
             _intercept(cls, "__len__", _measuring_the_share)
@@ -102,6 +104,15 @@ def _joining_the_run(loop: Callable[[Any], Iterator[Any]]) -> Callable[[Any], It
         return loop(self) if through_super else iterate(self)
 
     return __iter__
+
+
+def _noting_the_call(method: Callable[..., Any]) -> Callable[..., Any]:
+    def set_epoch(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if type(self).set_epoch is set_epoch:
+            vars(self)["_epoch_set_by_hand"] = True
+        return method(self, *args, **kwargs)
+
+    return set_epoch
 
 
 def _measuring_the_share(length: Callable[[Any], int]) -> Callable[[Any], int]:

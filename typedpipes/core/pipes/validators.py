@@ -8,7 +8,7 @@ from typedpipes.core.model.construction import method_names
 from typedpipes.core.model.failures import located
 from typedpipes.core.model.levels import Level, current_level
 from typedpipes.core.model.node import Need, Node
-from typedpipes.core.model.provenance import source_text, stated_source
+from typedpipes.core.model.provenance import provenance_text, stated_provenance
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
@@ -19,7 +19,7 @@ from typedpipes.hints import Hint, compile_check, compile_loop, mismatch, requir
 def checked_item[T](pipe: Node, hint: Hint, index: object, element: T) -> T:
     """Return an element of a map-style pipe, which must fit `hint`."""
     if not compile_check(hint)(element):
-        source = source_text(stated_source(element))
+        source = provenance_text(stated_provenance(element))
         raise located(mismatch(element, hint), pipe, index=index, source=source)
     return element
 

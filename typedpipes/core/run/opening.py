@@ -224,8 +224,10 @@ def _call_hooks(op: Any, run: Pass) -> None:
     if settings.private and _overrides(op, "set_seed"):
         part = WHOLE if stage.told else stage.part
         op.set_seed(derive_seed(stage.common_seed(), run.turn, *part) % 2**32)
-    if settings.epoch is not None and settings.format > 1 and _overrides(op, "set_epoch"):
-        op.set_epoch(0 if stage.fixed == "always" else settings.epoch)
+    knows_epoch = settings.ranks is not None or op._epoch is not None
+    is_ours_to_set = _overrides(op, "set_epoch") and not op._epoch_set_by_hand
+    if knows_epoch and is_ours_to_set and settings.epoch is not None and settings.format > 1:
+        type(op).set_epoch._written(op, 0 if stage.fixed == "always" else settings.epoch)
     if stage.in_place and inspect.ismethod(op.reset):
         op.reset()
 
@@ -287,7 +289,7 @@ class Input:
         if first:
             start = Start(start.position, first, held)
         run = Pass(self.stage, level, start, turn, self._laps_below + lap)
-        elements = self._receiver.open(run) if self._receiver else open_pass(run)
+        elements = self._receiver.open(run, open_pass) if self._receiver else open_pass(run)
         if (reader := self._reader()) and reader.stage.settings.saves:
             self._position = lambda back: run.position(back)
             if reader.stage.keeps_points and reader.stage.stateless:

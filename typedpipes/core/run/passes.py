@@ -10,7 +10,7 @@ from typedpipes.core.model.construction import stage_text
 from typedpipes.core.model.failures import SkipLog, located
 from typedpipes.core.model.levels import Level, context_at
 from typedpipes.core.model.node import Node
-from typedpipes.core.model.provenance import Source, Trail, source_text, stated_source
+from typedpipes.core.model.provenance import Provenance, Trail, provenance_text, stated_provenance
 from typedpipes.core.model.shard import WHOLE, Shard
 from typedpipes.core.run.global_rng import DREW, TRIED
 from typedpipes.core.run.rng import Rng, derive_seed
@@ -61,9 +61,9 @@ class Pass:
         #: Whether this is a debug run.
         self.tracing = level is Level.ALL
         #: In a debug run, a reader sets this to the place of the element that it yields next.
-        self.source: Source = None
+        self.source: Provenance = None
         #: In a debug run, the source of the element that was yielded last.
-        self.yielded_source: Source = None
+        self.yielded_source: Provenance = None
         #: Whether that element names its source itself.
         self.stated = False
         self.yielded = 0
@@ -213,15 +213,15 @@ class Pass:
         self, error: Exception, element: Any, source: str | None, index: int | None
     ) -> Exception:
         path = error.path if isinstance(error, ValidationError) else ()
-        found: Source = source or stated_source(element)
+        found: Provenance = source or stated_provenance(element)
         if found is None and isinstance(element, list) and path and isinstance(path[0], int):
-            found = stated_source(element[path[0]]) if path[0] < len(element) else None
+            found = stated_provenance(element[path[0]]) if path[0] < len(element) else None
         if self.trail:
             found = found or self.trail.source_of_input(element)
             if index is None:
                 in_step = source is None and self.trail.read and not self.stage.contract.holds
                 index = self.trail.read - 1 if in_step else self.yielded
-        text, cause = source_text(found, path), element if source is None else MISSING
+        text, cause = provenance_text(found, path), element if source is None else MISSING
         return located(error, self.stage.pipe, index=index, source=text, element=cause)
 
     def input_positions(self, back: int = 0) -> list[Position]:

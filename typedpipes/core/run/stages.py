@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-import torch
-
 from typedpipes.core.model.arguments import OnError
 from typedpipes.core.model.construction import name_of, stage_text
 from typedpipes.core.model.contract import Contract
-from typedpipes.core.model.node import Node, as_written, with_pipes_replaced
+from typedpipes.core.model.node import Node, as_written, has_state_dict, with_pipes_replaced
 from typedpipes.core.model.shard import WHOLE, Shard
 from typedpipes.core.run.rng import derive_seed
 from typedpipes.core.run.settings import Settings
@@ -74,18 +72,12 @@ class Stage:
     @property
     def digest_key(self) -> str:
         """Names its stream in `Journal.digests`. Splits that have the same part share it."""
-        return f"{self.number}:{self.part.number}/{self.part.total}"
+        return f"{self.number}:{self.part.number}/{self.part.total}{self.fixed or ''}"
 
     @property
     def skip_key(self) -> tuple[str, Shard]:
         """Names it in `Journal.skipped`. Splits that have the same part skip the same records."""
         return self.text, self.settings.outer_part if self.settings.nested else self.part
-
-    def open(self, run: Any) -> Iterator[Any]:
-        """Start the pass `run`."""
-        from typedpipes.core.run.opening import open_pass
-
-        return open_pass(run)
 
     @property
     def one_to_one(self) -> bool:
@@ -94,10 +86,8 @@ class Stage:
 
     @cached_property
     def has_state_dict(self) -> bool:
-        """Whether the op saves and loads its own position. A module's state is its weights."""
-        cls = type(self.pipe)
-        has_both = hasattr(cls, "state_dict") and hasattr(cls, "load_state_dict")
-        return has_both and not issubclass(cls, torch.nn.Module)
+        """Whether the op saves and loads its own position."""
+        return has_state_dict(self.pipe)
 
     @property
     def stateless(self) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from typedpipes.core.model.failures import located
 from typedpipes.core.model.node import WHOLE_ELEMENT, Need, Node, contract_of, sources_of
-from typedpipes.core.model.provenance import Source, Trail, source_text, stated_source
+from typedpipes.core.model.provenance import Provenance, Trail, provenance_text, stated_provenance
 from typedpipes.core.run.passes import Pass
 from typedpipes.core.typecheck.edges import (
     MISSING,
@@ -66,11 +66,11 @@ def traced(elements: Iterator[Any], run: Pass) -> Iterator[Any]:
     passes, size_conflict = (_own_check(pipe), _size_check(pipe)) if is_own else (None, None)
     try:
         for element in elements:
-            source: Source = run.source
+            source: Provenance = run.source
             if source is not None:
                 run.source, run.stated = None, False
             else:
-                source = stated_source(element)
+                source = stated_provenance(element)
                 run.stated = source is not None
                 source = source or trail.claim(element)
             run.yielded_source = source
@@ -87,8 +87,10 @@ def traced(elements: Iterator[Any], run: Pass) -> Iterator[Any]:
         raise
 
 
-def _reject(error: ValidationError, run: Pass, source: Source, reader: Node | None = None) -> None:
-    text = source_text(source, error.path)
+def _reject(
+    error: ValidationError, run: Pass, source: Provenance, reader: Node | None = None
+) -> None:
+    text = provenance_text(source, error.path)
     try:
         located(error, run.stage.pipe, index=run.yielded - 1, source=text, reader=reader)
         if run.stage.settings.on_error is None:
@@ -136,7 +138,7 @@ class Receiver:
         )
         self._wants = handed_up + ([] if tolerant else _unproven(reader.pipe, source.pipe))
 
-    def open(self, producer: Pass) -> Iterator[Any]:
+    def open(self, producer: Pass, start: Callable[[Pass], Iterator[Any]]) -> Iterator[Any]:
         """Start the source's pass, checking each element for the reader and noting its source."""
         wants, trail = self._wants, self._trail
         if contract_of(self._source.pipe).passes_through:  # The blame belongs further up.
@@ -154,7 +156,7 @@ class Receiver:
                 trail.hold(element, source)
             return True
 
-        return filter(accept, self._source.open(producer))
+        return filter(accept, start(producer))
 
 
 def _unproven(reader: Node, source: Node) -> list[_Want]:
@@ -182,7 +184,7 @@ def traced_item(pipe: Node, get: Callable[[Any, Any], Any], index: object) -> An
         element = get(pipe, index)
     finally:
         _indexing.reset(token)
-    passes, source = _own_check(pipe), source_text(stated_source(element))
+    passes, source = _own_check(pipe), provenance_text(stated_provenance(element))
     if passes is not None and not isinstance(index, slice) and not passes(element):
         raise located(mismatch(element, binding_type_of(pipe)), pipe, index=index, source=source)
     for want in [] if reader is None else _unproven(reader, pipe):
