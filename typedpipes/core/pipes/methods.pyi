@@ -25,7 +25,6 @@ from typedpipes.iter.mapping import Module
 from typedpipes.iter.packing import Filling, Record
 from typedpipes.iter.selecting import Verdict
 from typedpipes.iter.tables import CsvDictOptions, CsvOptions, ParquetOptions
-from typedpipes.writing import WriteOptions
 from typing import Any, Concatenate, IO, Literal, Never, TypeForm, TypeGuard, TypeIs, TypeVar, TypeVarTuple, Unpack, overload
 
 A = TypeVar("A")
@@ -2065,37 +2064,90 @@ class MapMethods:
     def write_jsonl(
         self: MapDataPipe[object],
         pattern: str | PathLike[str],
-        **options: Unpack[WriteOptions],
+        *,
+        max_count: int | None = None,
+        max_size: int | None = None,
+        overwrite: bool = False,
+        num_workers: int = 0,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> list[str]:
-        """Write the elements in the order of their indices, as `IterDataPipe.write_jsonl` does.
+        """Validate each element, write it as a line of JSON, and return the paths.
+
+        >>> paths = IterableWrapper([{"text": "a"}, {"text": "b"}]).write_jsonl("docs.jsonl")
+        >>> list(IterableWrapper(paths).open_files().parse_jsonl())
+        [{'text': 'a'}, {'text': 'b'}]
+
+        Records become objects, arrays become lists, dates become ISO 8601 and bytes become base64.
+        Floats that are not finite are written as Python writes them, as `NaN` and `Infinity`.
 
         Args:
-            pattern: A path or an fsspec URL, with `%05d` for each file's number.
-            options: The keywords of that method.
+            pattern: As for `write_tar`.
+            max_count: The most elements in a file.
+            max_size: About the most bytes in a file, before compression.
+            overwrite: Replace all the files that fit the pattern.
+            num_workers: How many processes run the pipe and encode its elements.
+            storage_options: The arguments of fsspec's file system.
         """
 
     def write_parquet(
         self: MapDataPipe[object],
         pattern: str | PathLike[str],
-        **options: Unpack[WriteOptions],
+        *,
+        max_count: int | None = None,
+        max_size: int | None = None,
+        overwrite: bool = False,
+        num_workers: int = 0,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> list[str]:
-        """Write the elements in the order of their indices, as `IterDataPipe.write_parquet` does.
+        """Validate each record, write it as a row of a Parquet file, and return the paths.
+
+        >>> paths = IterableWrapper([{"ids": [4, 9]}, {"ids": [2]}]).write_parquet("ids.parquet")
+        >>> list(IterableWrapper(paths).open_files("b").parse_parquet())
+        [{'ids': [4, 9]}, {'ids': [2]}]
+
+        The element type gives the schema. A field with no declared type takes that of its first rows.
+        This needs the `pyarrow` package.
 
         Args:
-            pattern: A path or an fsspec URL, with `%05d` for each file's number.
-            options: The keywords of that method.
+            pattern: As for `write_tar`. Parquet is compressed inside, so the name can't ask for that.
+            max_count: The most elements in a file.
+            max_size: About the most bytes in a file, before compression.
+            overwrite: Replace all the files that fit the pattern.
+            num_workers: How many processes run the pipe and encode its elements.
+            storage_options: The arguments of fsspec's file system.
         """
 
     def write_tar(
         self: MapDataPipe[object],
         pattern: str | PathLike[str],
-        **options: Unpack[WriteOptions],
+        *,
+        max_count: int | None = None,
+        max_size: int | None = None,
+        overwrite: bool = False,
+        num_workers: int = 0,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> list[str]:
-        """Write the elements in the order of their indices, as `IterDataPipe.write_tar` does.
+        """Validate each record, write it as a sample of a WebDataset shard, and return the paths.
+
+        >>> samples = IterableWrapper([{"txt": "cat", "cls": 0}, {"txt": "dog", "cls": 1}])
+        >>> samples.write_tar("pets-%02d.tar", max_count=1)
+        ['pets-00.tar', 'pets-01.tar']
+
+        Each field is a member, which `decode(into=)` reads back. The samples are numbered, unless they
+        have a `__key__`. A shard appears only when it is whole, and an empty pipe writes none.
 
         Args:
-            pattern: A path or an fsspec URL, with `%05d` for each file's number.
-            options: The keywords of that method.
+            pattern: A path or an fsspec URL, with `%d` or `%05d` for the shard's number. Without a
+                number it names one file. A name that ends in `.gz`, `.bz2`, `.xz` or `.zst` is
+                compressed.
+            max_count: The most elements in a shard.
+            max_size: The most bytes of elements in a shard, before compression. A larger element gets
+                a shard of its own. With neither limit, a numbered shard takes 1 GiB.
+            overwrite: Replace all the files that fit the pattern, once the new ones are complete.
+                Otherwise any such file is an error.
+            num_workers: How many processes run the pipe and encode its elements. Their number affects
+                the elements' order.
+            storage_options: The arguments of fsspec's file system, such as credentials.
         """
 
     @overload
