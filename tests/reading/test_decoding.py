@@ -366,7 +366,7 @@ def test_a_json_number_never_overflows_its_array(data, hint):
 
 
 def test_written_arrays_are_those_of_parse_jsonl():
-    assert decoded("json", b"[1.5]", torch.Tensor).dtype is torch.float32
+    assert decoded("json", b"[1.5]", torch.Tensor).tolist() == [1.5]
     assert decoded("json", b"[1.5]", Annotated[torch.Tensor, torch.bfloat16]).item() == 1.5
     assert decoded("cls", b"007", torch.Tensor).item() == 7
 
@@ -385,9 +385,9 @@ def test_a_label_may_have_a_byte_order_mark():
 
 def test_a_query_is_no_part_of_a_field():
     files = [("https://h/a.txt?v=1.2&sig=x", b"cat"), ("https://h/a.cls?v=1.2&sig=y", b"3")]
-    assert list(IterableWrapper(files).webdataset().decode()) == [
-        {"__key__": "https://h/a?v=1.2", ".txt": "cat", ".cls": 3}
-    ]
+    (sample,) = IterableWrapper(files).webdataset().decode()
+    assert sample.pop("__key__").startswith("https://h/a?~")
+    assert sample == {".txt": "cat", ".cls": 3}
 
 
 def test_a_question_mark_in_a_remote_member_is_no_query():

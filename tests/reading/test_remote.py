@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import io
+import json
 import logging
 import os
 import pickle
@@ -14,6 +15,7 @@ from base64 import b64encode
 from collections import Counter, defaultdict
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import islice
 
 import fsspec
 import numpy as np
@@ -24,6 +26,7 @@ from filelock import FileLock
 from reading.archive_builders import tar_of, zip_of
 from torch.utils.data import DataLoader
 
+from typedpipes import DataLoader2
 from typedpipes.iter import FileLister, FileOpener, FSSpecFileLister, HttpReader
 
 
@@ -273,6 +276,31 @@ def test_archives_over_http_have_clean_keys_and_come_once(server):
     ]
     assert len(list(HttpReader([server.url + "/x.zip"]).load_from_zip())) == 1
     assert len(server.paths) == 2
+
+
+def test_urls_that_differ_only_in_their_query_stay_apart(server):
+    tars = {f"{server.url}/x.tar?key={n}": tar_of({"a.cls": b"%d" % n}) for n in range(2)}
+    server.replies["/x.tar"] = [reply(tar) for tar in tars.values()]
+    hashes = {url: hashlib.sha256(tar).hexdigest() for url, tar in tars.items()}
+    found = list(HttpReader(list(tars)).check_hash(hashes).load_from_tar().webdataset().decode())
+    assert [sample[".cls"] for sample in found] == [0, 1]
+    assert "key=" not in found[0]["__key__"]
+
+
+@pytest.mark.parametrize("has_ranges", [True, False])
+def test_a_remote_tar_resumes_from_its_offset(server, has_ranges):
+    tar, sent = tar_of({f"{n}.bin": bytes([n]) * 20_000 for n in range(200)}), []
+    server.replies["/x.tar"] = [ranged(tar, sent) if has_ranges else reply(tar)]
+    pipe = FileOpener([server.url + "/x.tar?token=hunter2"], "b").load_from_tar().webdataset()
+    first, resumed = (DataLoader2(pipe.decode(), batch_size=None) for _ in range(2))
+    assert len(list(islice(first, 180))) == 180
+    state = first.state_dict()
+    assert "hunter2" not in json.dumps(state)
+    resumed.load_state_dict(state)
+    sent.clear()
+    assert [sample[".bin"][0] for sample in resumed] == list(range(180, 200))
+    assert sum(size for size in sent if size < len(tar)) < len(tar) / 4
+    assert "Range" in server.requests[-1].headers
 
 
 def test_forked_workers_open_their_own_connections(server):

@@ -24,7 +24,7 @@ from typedpipes.formats.io.faults import ChangedFileError, is_machine_fault
 from typedpipes.formats.io.hashing import digest_of, require_hash_type
 from typedpipes.formats.io.locations import extension_of, is_url
 from typedpipes.formats.io.streams import binary, consuming, named, stored_size
-from typedpipes.hints.display.redaction import redact
+from typedpipes.hints.display.redaction import redact_path
 
 __all__ = ["Decompressor", "HashChecker", "TarArchiveLoader", "ZipArchiveLoader"]
 
@@ -54,10 +54,15 @@ class TarArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]], kind="flat_map", rea
     >>> list(IterableWrapper(["one.tar.gz"]).open_files("b").load_from_tar().read_from_stream())
     [('one.tar.gz/a.txt', b'hello')]
 
-    Compression is detected, whatever `mode` says, and the stream need not be seekable. Members
-    don't depend on the archive, so they can be shuffled or forked. A link has the content of its
-    target. Folders and the metadata files of macOS are left out. A cut or damaged archive is an
-    error, and `on_error="skip"` skips what remains of it.
+    The stream need not be seekable. Members don't depend on the archive, so they can be shuffled or
+    forked. A link has the content of its target. Folders and the metadata files of macOS are left
+    out. A cut or damaged archive is an error.
+
+    Args:
+        mode: A reading mode of `tarfile`. Compression is detected, whatever it says.
+        length: The number of elements, for `len()`. -1 means that it is not known.
+        on_error: What becomes of the rest of a damaged archive: `"raise"`, `"skip"`, or a function
+            that is given the error.
     """
 
     def __init__(
@@ -92,7 +97,13 @@ class ZipArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]], kind="flat_map", rea
     >>> list(IterableWrapper(["one.zip"]).open_files("b").load_from_zip().read_from_stream())
     [('one.zip/a.txt', b'hello')]
 
-    Members and errors are as in `load_from_tar`. A stream that can't seek is first copied aside.
+    Members are as in `load_from_tar`, and each one's CRC is checked. A stream that can't seek is
+    first copied aside.
+
+    Args:
+        length: The number of elements, for `len()`. -1 means that it is not known.
+        on_error: What becomes of a damaged member or archive: `"raise"`, `"skip"`, or a function
+            that is given the error.
     """
 
     def __init__(
@@ -131,7 +142,7 @@ def _read(
     path = ""
     try:
         path, stream = named(pair)
-        path = redact(path) if is_url(path) else os.path.normpath(path)
+        path = redact_path(path) if is_url(path) else os.path.normpath(path)
         with consuming(stream) as file:
             archive = kind(binary(file), path)
             identity = (archive.checksum(), stored_size(file)) if run.saves or resumed else (0, 0)
@@ -181,8 +192,11 @@ class Decompressor(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
     >>> list(files.decompress().read_from_stream())
     [('a.txt.gz', b'hello')]
 
-    Without a `file_type`, the content tells the format. A `.tar` or `.zip` file is passed on as
-    it is, for `load_from_tar` or `load_from_zip`.
+    A `.tar` or `.zip` file is passed on as it is, for `load_from_tar` or `load_from_zip`.
+
+    Args:
+        file_type: `"gzip"`, `"bz2"`, `"xz"`, `"lzma"`, `"zstd"`, `"tar"` or `"zip"`. With None, the
+            content tells the format.
     """
 
     def __init__(
@@ -200,7 +214,9 @@ class Decompressor(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
             try:
                 path, stream = named(pair)
                 if (self.file_type or extension_of(path)) not in _ARCHIVES:
-                    stream = decompressed(stream, redact(path), _CODECS.get(self.file_type or ""))
+                    stream = decompressed(
+                        stream, redact_path(path), _CODECS.get(self.file_type or "")
+                    )
             except Exception as error:
                 run.fail(error, pair)
             else:
@@ -219,7 +235,12 @@ class HashChecker[DataT: (IO[bytes], bytes, str)](IterDataPipe[tuple[str, DataT]
     [('a.txt', b'hello')]
 
     `data` is bytes, text (hashed as UTF-8) or a binary stream. A remote stream is fetched only
-    once. With `rewind=False`, a stream is left at its end.
+    once. A `simplecache::` copy that fails the check is deleted.
+
+    Args:
+        hash_dict: The expected hex digest for each path.
+        hash_type: The name of a `hashlib` algorithm.
+        rewind: Whether to put a stream back at its start. If not, it is left at its end.
     """
 
     def __init__(
@@ -230,7 +251,7 @@ class HashChecker[DataT: (IO[bytes], bytes, str)](IterDataPipe[tuple[str, DataT]
         rewind: bool = True,
     ) -> None:
         self.source_datapipe: IterDataPipe[tuple[str, DataT]] = as_pipe(source_datapipe)
-        self.hash_dict = {redact(os.fspath(path)): each for path, each in hash_dict.items()}
+        self.hash_dict = {redact_path(os.fspath(path)): each for path, each in hash_dict.items()}
         self.hash_type = require_hash_type(hash_type)
         self.rewind = rewind
 
@@ -239,7 +260,7 @@ class HashChecker[DataT: (IO[bytes], bytes, str)](IterDataPipe[tuple[str, DataT]
         for pair in self.source_datapipe:
             try:
                 path, data = named(pair)
-                checked = self._checked(redact(path), data)
+                checked = self._checked(redact_path(path), data)
             except Exception as error:
                 run.fail(error, pair)
             else:

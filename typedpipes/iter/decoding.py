@@ -24,16 +24,22 @@ __all__ = ["RoutedDecoder", "SampleDecoder", "WebDataset"]
 
 
 @functional_datapipe("webdataset")
-class WebDataset(IterDataPipe[dict[str, Any]], kind="whole", scope="file"):
+class WebDataset(IterDataPipe[dict[str, Any]], kind="whole", scope="file", saves=True):
     """Join neighbouring `(path, data)` pairs that differ only in extension into a dict each.
 
     >>> files = IterableWrapper([("d/a.png", b"A"), ("d/a.cls", b"0"), ("d/b.png", b"B")])
     >>> list(files.webdataset())
     [{'__key__': 'd/a', '.png': b'A', '.cls': b'0'}, {'__key__': 'd/b', '.png': b'B'}]
 
-    The key ends at the first dot of the file's name, so `a.seg.png` is the field `.seg.png` of `a`.
-    For names like `v1.0.jpg`, pass `key_rule="last_dot"`. A field that comes twice is an error. A
-    file with no dot, such as `LICENSE`, is in no sample.
+    A file that comes twice in a sample is an error. So is a sample whose files are not next to each
+    other, and that one can't be skipped. Dotfiles, `__meta__` entries and names with no dot, such
+    as `LICENSE`, are in no sample.
+
+    Args:
+        key_rule: Where the key ends. With `"first_dot"`, `a.seg.png` is the member `.seg.png` of
+            `a`. Use `"last_dot"` for names like `v1.0.jpg`.
+        on_error: What becomes of a sample with a repeated file: `"raise"`, `"skip"`, or a function
+            that is given the error.
     """
 
     def __init__(
@@ -70,9 +76,17 @@ class SampleDecoder[T](IterDataPipe[T], kind="map"):
     >>> list(samples.decode(into=Sample)), list(samples.decode())
     ([Sample(txt='cat', cls=3)], [{'__key__': 'a', '.txt': 'cat', '.cls': 3}])
 
-    `into` is a TypedDict, NamedTuple or dataclass whose fields are named for the extensions, as in
-    `png` or `seg_png`. Only those fields are decoded, each to its declared type, and nothing is
-    resized to fit. `handlers` are tried before the built-in decoding.
+    Each field of `into` is named for a member, as in `png` or `seg_png`, or names one with
+    `Member`. Only those members are decoded, each to its declared type. An image is resized only if
+    its field is annotated with a `RandomResizedCrop` or a `CenterCrop`.
+
+    Args:
+        handlers: Functions of an extension and bytes, which are tried before the built-in decoding.
+        into: The record type: a TypedDict, NamedTuple, dataclass, attrs class, pydantic model,
+            msgspec `Struct` or `frozendict`.
+        seed: The seed of random crops. With None, they follow the run's seed.
+        on_error: What becomes of a sample that can't be decoded or does not fit: `"raise"`,
+            `"skip"`, or a function that is given the error.
     """
 
     @overload
@@ -142,8 +156,15 @@ class RoutedDecoder(IterDataPipe[tuple[str, Any]], kind="map"):
     >>> list(IterableWrapper([("a.json", b"[1]"), ("a.xyz", b"?")]).routed_decode())
     [('a.json', [1]), ('a.xyz', b'?')]
 
-    The default handlers are `basichandlers` and `imagehandler("torch")`. See
-    `typedpipes.decoders.Decoder` for the rules.
+    A file that no handler takes stays bytes. See `typedpipes.decoders.Decoder` for the rules.
+
+    Args:
+        handlers: Functions of an extension and bytes. They replace the defaults, which are
+            `basichandlers` and `imagehandler("torch")`.
+        key_fn: Makes what the handlers are given from a path. The default is its extension, in
+            lower case.
+        on_error: What becomes of a file that can't be decoded: `"raise"`, `"skip"`, or a function
+            that is given the error.
     """
 
     def __init__(
@@ -158,7 +179,11 @@ class RoutedDecoder(IterDataPipe[tuple[str, Any]], kind="map"):
         self.on_error = error_policy(on_error)
 
     def add_handler(self, *handler: Handler) -> None:
-        """Put more handlers ahead of those that it has."""
+        """Put more handlers ahead of those that it has.
+
+        Args:
+            handler: Functions of an extension and bytes.
+        """
         self.decoder.add_handler(*handler)
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:

@@ -33,6 +33,11 @@ class FileLoader(FileOpener[StreamT]):
     >>> _ = Path("a.txt").write_text("hello")
     >>> list(FileLoader(["a.txt"]).read_from_stream())
     [('a.txt', b'hello')]
+
+    Args:
+        datapipe: The paths or URLs.
+        mode: `"b"` or `"rb"` for bytes, and `"r"`, `"t"` or `"rt"` for text.
+        length: The number of elements, for `len()`. -1 means that it is not known.
     """
 
     @overload

@@ -16,7 +16,7 @@ from typedpipes.formats.io.locations import expand_ranges, is_url, path_text
 from typedpipes.formats.io.storage import describe_folder, is_glob, list_files, matcher, open_file
 from typedpipes.formats.io.streams import StreamWrapper, consuming, named, read_all
 from typedpipes.hints import Hint, describe
-from typedpipes.hints.display.redaction import redact
+from typedpipes.hints.display.redaction import redact, redact_path
 
 __all__ = [
     "FSSpecFileLister",
@@ -48,9 +48,20 @@ class FileLister(IterDataPipe[str], kind="whole", scope="split"):
     >>> list(FileLister("data", "*.tar"))
     ['data/a.tar', 'data/b.tar']
 
-    A root may be an fsspec URL, or a file. `masks` are shell patterns, and it is an error if they
-    match no file at all. The metadata files of macOS are left out. `non_deterministic` has no
-    effect, since workers can divide a list only if they all see it in the same order.
+    It is an error if `masks`, or a root that is a pattern, match no file at all. The metadata files
+    of macOS are left out. Links to folders are followed, unless they would repeat files.
+
+    Args:
+        root: A folder, a file or a pattern such as `data/*.gz`, on disk or at an fsspec URL, or
+            several of them.
+        masks: Shell patterns, one of which a file's name must match. One with a `/` is matched
+            against the whole path.
+        recursive: Whether to list subfolders too.
+        abspath: Whether to make local paths absolute.
+        non_deterministic: Has no effect, since workers can divide a list only if they all see it in
+            the same order.
+        length: The number of elements, for `len()`. -1 means that it is not known.
+        storage_options: Settings for the fsspec file system, such as an endpoint or a key.
     """
 
     def __init__(
@@ -112,6 +123,12 @@ class FSSpecFileLister(FileLister):
     >>> fsspec.filesystem("memory").pipe("/listed/a.txt", b"hello")
     >>> list(FSSpecFileLister("memory://listed"))
     ['memory://listed/a.txt']
+
+    Args:
+        root: A folder, a file or a pattern, or several of them.
+        masks: Shell patterns, one of which a file's name must match. One with a `/` is matched
+            against the whole path.
+        kwargs: Settings for the fsspec file system, such as an endpoint or a key.
     """
 
     def __init__(
@@ -152,8 +169,14 @@ class FileOpener(IterDataPipe[tuple[str, StreamT]], kind="map"):
     [('a.txt', 'hello')]
 
     A stream opens its file at the first read, and closes it at the end or when it is dropped, so
-    any number can be shuffled. Text is strict UTF-8 unless `encoding` says otherwise. A URL is
-    yielded without its credentials.
+    any number can be shuffled. A remote stream seeks by fetching byte ranges. A URL is yielded
+    without its credentials, and with a digest in place of its query.
+
+    Args:
+        mode: `"b"` or `"rb"` for bytes, and `"r"`, `"t"` or `"rt"` for text.
+        encoding: The encoding of text. With None, it is strict UTF-8.
+        length: The number of elements, for `len()`. -1 means that it is not known.
+        storage_options: Settings for the fsspec file system, such as an endpoint or a key.
     """
 
     @overload
@@ -212,7 +235,7 @@ class FileOpener(IterDataPipe[tuple[str, StreamT]], kind="map"):
             except Exception as error:
                 run.fail(error)
             else:
-                yield redact(path), stream
+                yield redact_path(path), stream
 
     def __len__(self) -> int:
         return len(self.datapipe) if self.length == -1 else self._stated_length(self.length)
@@ -227,7 +250,10 @@ class FSSpecFileOpener(FileOpener[StreamT]):
     >>> list(FSSpecFileOpener(["memory://opened/a.txt"], "rb").read_from_stream())
     [('memory://opened/a.txt', b'hello')]
 
-    `kwargs_for_open` go to the file system's `open`.
+    Args:
+        mode: `"b"` or `"rb"` for bytes, and `"r"`, `"t"` or `"rt"` for text.
+        kwargs_for_open: Keywords for the file system's `open`.
+        kwargs: Settings for the fsspec file system, such as an endpoint or a key.
     """
 
     @overload
@@ -271,6 +297,9 @@ class StreamReader(IterDataPipe[tuple[str, AnyStr]], kind="map"):
     [('a', b'ab'), ('a', b'c')]
 
     Without `chunk`, every file gives one pair, even an empty file.
+
+    Args:
+        chunk: The most bytes or characters in one piece. With None, each file is read whole.
     """
 
     def __init__(

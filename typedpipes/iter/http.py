@@ -15,7 +15,7 @@ from typedpipes.formats.io.http import DEFAULT_RETRIES, DEFAULT_TIMEOUT, HttpCli
 from typedpipes.formats.io.locations import path_text
 from typedpipes.formats.io.spooling import spool
 from typedpipes.hints import describe
-from typedpipes.hints.display.redaction import redact
+from typedpipes.hints.display.redaction import redact_path
 from typedpipes.iter.files import locations
 
 __all__ = ["HttpReader"]
@@ -26,15 +26,26 @@ class HttpReader(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
     """Pair each URL, less its credentials, with a stream of the response's body.
 
     >>> [url for url, body in HttpReader(["https://ann:secret@example.com/a.tar?token=abc"])]
-    ['https://example.com/a.tar']
+    ['https://example.com/a.tar?~...']
 
-    The request is made at the first read, so that is where a failure is raised, as an `OSError`.
-    `timeout` is the longest wait, in seconds, for a connection or for more bytes. A request that
-    fails in a way that may pass is tried `retries` more times, with growing pauses or as
-    `Retry-After` says. A body that is cut short is an error.
+    The request is made with `requests` at the first read, so that is where a failure is raised, as
+    an `OSError`. A body that is cut short is an error. The environment's proxies and certificates
+    apply.
 
-    `skip_on_error=True` fetches each body before it is yielded, and leaves out, with a warning,
-    the URLs that fail. The remaining options mean what they do in `requests`.
+    Args:
+        timeout: The longest wait, in seconds, for a connection, for more bytes, or for what
+            `Retry-After` asks. None waits without limit.
+        skip_on_error: Whether to fetch each body before it is yielded, and leave out, with a
+            warning, the URLs that fail.
+        retries: How many more times to try a request that fails in a way that may pass. The pauses
+            between them grow.
+        headers: Headers to send.
+        params: Query parameters to add to each URL.
+        auth: A user name and a password.
+        allow_redirects: Whether to follow redirects.
+        verify: Whether to check the server's certificate, or the file or folder of certificates to
+            check it with.
+        kwargs: `cert`, `cookies` and `proxies`, as in `requests`.
     """
 
     def __init__(
@@ -75,14 +86,14 @@ class HttpReader(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
                 url = path_text(location)
                 body = self._client.stream(url)
                 if self.skip_on_error:
-                    body = spool(chunks_of(body), redact(url))
+                    body = spool(chunks_of(body), redact_path(url))
             except Exception as error:
                 if self.skip_on_error and not is_machine_fault(error):
                     warnings.warn(f"{error}, skipping", stacklevel=1)
                 else:
                     run.fail(error)
             else:
-                yield redact(url), body
+                yield redact_path(url), body
 
     def __len__(self) -> int:
         return super().__len__() if self.skip_on_error else len(self.source_datapipe)

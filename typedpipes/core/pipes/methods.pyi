@@ -129,7 +129,12 @@ class IterMethods:
         [('a.txt', b'hello')]
 
         `data` is bytes, text (hashed as UTF-8) or a binary stream. A remote stream is fetched only
-        once. With `rewind=False`, a stream is left at its end.
+        once. A `simplecache::` copy that fails the check is deleted.
+
+        Args:
+            hash_dict: The expected hex digest for each path.
+            hash_type: The name of a `hashlib` algorithm.
+            rewind: Whether to put a stream back at its start. If not, it is left at its end.
         """
 
     @overload
@@ -239,9 +244,17 @@ class IterMethods:
         >>> list(samples.decode(into=Sample)), list(samples.decode())
         ([Sample(txt='cat', cls=3)], [{'__key__': 'a', '.txt': 'cat', '.cls': 3}])
 
-        `into` is a TypedDict, NamedTuple or dataclass whose fields are named for the extensions, as in
-        `png` or `seg_png`. Only those fields are decoded, each to its declared type, and nothing is
-        resized to fit. `handlers` are tried before the built-in decoding.
+        Each field of `into` is named for a member, as in `png` or `seg_png`, or names one with
+        `Member`. Only those members are decoded, each to its declared type. An image is resized only if
+        its field is annotated with a `RandomResizedCrop` or a `CenterCrop`.
+
+        Args:
+            handlers: Functions of an extension and bytes, which are tried before the built-in decoding.
+            into: The record type: a TypedDict, NamedTuple, dataclass, attrs class, pydantic model,
+                msgspec `Struct` or `frozendict`.
+            seed: The seed of random crops. With None, they follow the run's seed.
+            on_error: What becomes of a sample that can't be decoded or does not fit: `"raise"`,
+                `"skip"`, or a function that is given the error.
         """
     @overload
     def decode(
@@ -263,8 +276,11 @@ class IterMethods:
         >>> list(files.decompress().read_from_stream())
         [('a.txt.gz', b'hello')]
 
-        Without a `file_type`, the content tells the format. A `.tar` or `.zip` file is passed on as
-        it is, for `load_from_tar` or `load_from_zip`.
+        A `.tar` or `.zip` file is passed on as it is, for `load_from_tar` or `load_from_zip`.
+
+        Args:
+            file_type: `"gzip"`, `"bz2"`, `"xz"`, `"lzma"`, `"zstd"`, `"tar"` or `"zip"`. With None, the
+                content tells the format.
         """
 
     def demux(
@@ -568,9 +584,20 @@ class IterMethods:
         >>> list(FileLister("data", "*.tar"))
         ['data/a.tar', 'data/b.tar']
 
-        A root may be an fsspec URL, or a file. `masks` are shell patterns, and it is an error if they
-        match no file at all. The metadata files of macOS are left out. `non_deterministic` has no
-        effect, since workers can divide a list only if they all see it in the same order.
+        It is an error if `masks`, or a root that is a pattern, match no file at all. The metadata files
+        of macOS are left out. Links to folders are followed, unless they would repeat files.
+
+        Args:
+            root: A folder, a file or a pattern such as `data/*.gz`, on disk or at an fsspec URL, or
+                several of them.
+            masks: Shell patterns, one of which a file's name must match. One with a `/` is matched
+                against the whole path.
+            recursive: Whether to list subfolders too.
+            abspath: Whether to make local paths absolute.
+            non_deterministic: Has no effect, since workers can divide a list only if they all see it in
+                the same order.
+            length: The number of elements, for `len()`. -1 means that it is not known.
+            storage_options: Settings for the fsspec file system, such as an endpoint or a key.
         """
 
     def list_files_by_fsspec(
@@ -584,6 +611,12 @@ class IterMethods:
         >>> fsspec.filesystem("memory").pipe("/listed/a.txt", b"hello")
         >>> list(FSSpecFileLister("memory://listed"))
         ['memory://listed/a.txt']
+
+        Args:
+            root: A folder, a file or a pattern, or several of them.
+            masks: Shell patterns, one of which a file's name must match. One with a `/` is matched
+                against the whole path.
+            kwargs: Settings for the fsspec file system, such as an endpoint or a key.
         """
 
     def load_from_tar(
@@ -602,10 +635,15 @@ class IterMethods:
         >>> list(IterableWrapper(["one.tar.gz"]).open_files("b").load_from_tar().read_from_stream())
         [('one.tar.gz/a.txt', b'hello')]
 
-        Compression is detected, whatever `mode` says, and the stream need not be seekable. Members
-        don't depend on the archive, so they can be shuffled or forked. A link has the content of its
-        target. Folders and the metadata files of macOS are left out. A cut or damaged archive is an
-        error, and `on_error="skip"` skips what remains of it.
+        The stream need not be seekable. Members don't depend on the archive, so they can be shuffled or
+        forked. A link has the content of its target. Folders and the metadata files of macOS are left
+        out. A cut or damaged archive is an error.
+
+        Args:
+            mode: A reading mode of `tarfile`. Compression is detected, whatever it says.
+            length: The number of elements, for `len()`. -1 means that it is not known.
+            on_error: What becomes of the rest of a damaged archive: `"raise"`, `"skip"`, or a function
+                that is given the error.
         """
 
     def load_from_zip(
@@ -622,7 +660,13 @@ class IterMethods:
         >>> list(IterableWrapper(["one.zip"]).open_files("b").load_from_zip().read_from_stream())
         [('one.zip/a.txt', b'hello')]
 
-        Members and errors are as in `load_from_tar`. A stream that can't seek is first copied aside.
+        Members are as in `load_from_tar`, and each one's CRC is checked. A stream that can't seek is
+        first copied aside.
+
+        Args:
+            length: The number of elements, for `len()`. -1 means that it is not known.
+            on_error: What becomes of a damaged member or archive: `"raise"`, `"skip"`, or a function
+                that is given the error.
         """
 
     @overload
@@ -793,8 +837,14 @@ class IterMethods:
         [('a.txt', 'hello')]
 
         A stream opens its file at the first read, and closes it at the end or when it is dropped, so
-        any number can be shuffled. Text is strict UTF-8 unless `encoding` says otherwise. A URL is
-        yielded without its credentials.
+        any number can be shuffled. A remote stream seeks by fetching byte ranges. A URL is yielded
+        without its credentials, and with a digest in place of its query.
+
+        Args:
+            mode: `"b"` or `"rb"` for bytes, and `"r"`, `"t"` or `"rt"` for text.
+            encoding: The encoding of text. With None, it is strict UTF-8.
+            length: The number of elements, for `len()`. -1 means that it is not known.
+            storage_options: Settings for the fsspec file system, such as an endpoint or a key.
         """
     @overload
     def open_files(
@@ -821,7 +871,10 @@ class IterMethods:
         >>> list(FSSpecFileOpener(["memory://opened/a.txt"], "rb").read_from_stream())
         [('memory://opened/a.txt', b'hello')]
 
-        `kwargs_for_open` go to the file system's `open`.
+        Args:
+            mode: `"b"` or `"rb"` for bytes, and `"r"`, `"t"` or `"rt"` for text.
+            kwargs_for_open: Keywords for the file system's `open`.
+            kwargs: Settings for the fsspec file system, such as an endpoint or a key.
         """
     @overload
     def open_files_by_fsspec(
@@ -1244,15 +1297,26 @@ class IterMethods:
         """Pair each URL, less its credentials, with a stream of the response's body.
 
         >>> [url for url, body in HttpReader(["https://ann:secret@example.com/a.tar?token=abc"])]
-        ['https://example.com/a.tar']
+        ['https://example.com/a.tar?~...']
 
-        The request is made at the first read, so that is where a failure is raised, as an `OSError`.
-        `timeout` is the longest wait, in seconds, for a connection or for more bytes. A request that
-        fails in a way that may pass is tried `retries` more times, with growing pauses or as
-        `Retry-After` says. A body that is cut short is an error.
+        The request is made with `requests` at the first read, so that is where a failure is raised, as
+        an `OSError`. A body that is cut short is an error. The environment's proxies and certificates
+        apply.
 
-        `skip_on_error=True` fetches each body before it is yielded, and leaves out, with a warning,
-        the URLs that fail. The remaining options mean what they do in `requests`.
+        Args:
+            timeout: The longest wait, in seconds, for a connection, for more bytes, or for what
+                `Retry-After` asks. None waits without limit.
+            skip_on_error: Whether to fetch each body before it is yielded, and leave out, with a
+                warning, the URLs that fail.
+            retries: How many more times to try a request that fails in a way that may pass. The pauses
+                between them grow.
+            headers: Headers to send.
+            params: Query parameters to add to each URL.
+            auth: A user name and a password.
+            allow_redirects: Whether to follow redirects.
+            verify: Whether to check the server's certificate, or the file or folder of certificates to
+                check it with.
+            kwargs: `cert`, `cookies` and `proxies`, as in `requests`.
         """
 
     def read_from_stream(
@@ -1266,6 +1330,9 @@ class IterMethods:
         [('a', b'ab'), ('a', b'c')]
 
         Without `chunk`, every file gives one pair, even an empty file.
+
+        Args:
+            chunk: The most bytes or characters in one piece. With None, each file is read whole.
         """
 
     def read_from_tar(
@@ -1284,10 +1351,15 @@ class IterMethods:
         >>> list(IterableWrapper(["one.tar.gz"]).open_files("b").load_from_tar().read_from_stream())
         [('one.tar.gz/a.txt', b'hello')]
 
-        Compression is detected, whatever `mode` says, and the stream need not be seekable. Members
-        don't depend on the archive, so they can be shuffled or forked. A link has the content of its
-        target. Folders and the metadata files of macOS are left out. A cut or damaged archive is an
-        error, and `on_error="skip"` skips what remains of it.
+        The stream need not be seekable. Members don't depend on the archive, so they can be shuffled or
+        forked. A link has the content of its target. Folders and the metadata files of macOS are left
+        out. A cut or damaged archive is an error.
+
+        Args:
+            mode: A reading mode of `tarfile`. Compression is detected, whatever it says.
+            length: The number of elements, for `len()`. -1 means that it is not known.
+            on_error: What becomes of the rest of a damaged archive: `"raise"`, `"skip"`, or a function
+                that is given the error.
         """
 
     def read_from_zip(
@@ -1304,7 +1376,13 @@ class IterMethods:
         >>> list(IterableWrapper(["one.zip"]).open_files("b").load_from_zip().read_from_stream())
         [('one.zip/a.txt', b'hello')]
 
-        Members and errors are as in `load_from_tar`. A stream that can't seek is first copied aside.
+        Members are as in `load_from_tar`, and each one's CRC is checked. A stream that can't seek is
+        first copied aside.
+
+        Args:
+            length: The number of elements, for `len()`. -1 means that it is not known.
+            on_error: What becomes of a damaged member or archive: `"raise"`, `"skip"`, or a function
+                that is given the error.
         """
 
     @overload
@@ -1389,8 +1467,15 @@ class IterMethods:
         >>> list(IterableWrapper([("a.json", b"[1]"), ("a.xyz", b"?")]).routed_decode())
         [('a.json', [1]), ('a.xyz', b'?')]
 
-        The default handlers are `basichandlers` and `imagehandler("torch")`. See
-        `typedpipes.decoders.Decoder` for the rules.
+        A file that no handler takes stays bytes. See `typedpipes.decoders.Decoder` for the rules.
+
+        Args:
+            handlers: Functions of an extension and bytes. They replace the defaults, which are
+                `basichandlers` and `imagehandler("torch")`.
+            key_fn: Makes what the handlers are given from a path. The default is its extension, in
+                lower case.
+            on_error: What becomes of a file that can't be decoded: `"raise"`, `"skip"`, or a function
+                that is given the error.
         """
 
     def rows2columnar(
@@ -1680,9 +1765,15 @@ class IterMethods:
         >>> list(files.webdataset())
         [{'__key__': 'd/a', '.png': b'A', '.cls': b'0'}, {'__key__': 'd/b', '.png': b'B'}]
 
-        The key ends at the first dot of the file's name, so `a.seg.png` is the field `.seg.png` of `a`.
-        For names like `v1.0.jpg`, pass `key_rule="last_dot"`. A field that comes twice is an error. A
-        file with no dot, such as `LICENSE`, is in no sample.
+        A file that comes twice in a sample is an error. So is a sample whose files are not next to each
+        other, and that one can't be skipped. Dotfiles, `__meta__` entries and names with no dot, such
+        as `LICENSE`, are in no sample.
+
+        Args:
+            key_rule: Where the key ends. With `"first_dot"`, `a.seg.png` is the member `.seg.png` of
+                `a`. Use `"last_dot"` for names like `v1.0.jpg`.
+            on_error: What becomes of a sample with a repeated file: `"raise"`, `"skip"`, or a function
+                that is given the error.
         """
 
     def write_jsonl(

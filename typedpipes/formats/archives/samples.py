@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from typedpipes.formats.io.locations import split_query
 from typedpipes.formats.io.streams import named
-from typedpipes.hints.display.redaction import redact
+from typedpipes.hints.display.redaction import redact, redact_path
 
 type KeyRule = Literal["first_dot", "last_dot"]
 
@@ -102,7 +102,7 @@ def group_samples(
 
 def _split(path: str, rule: KeyRule) -> tuple[str, str] | None:
     """Return the key and the field of a file, or None if it belongs to no sample."""
-    path, query = split_query(redact(path.replace("\\", "/")))
+    path, query = split_query(redact_path(path.replace("\\", "/")))
     start = path.rfind("/") + 1
     dot = path.find(".", start) if rule == "first_dot" else path.rfind(".", start)
     if dot < 0 or path[start] == "." or ("__" in path and _METADATA.search(path)):

@@ -73,7 +73,13 @@ class RandomResizedCrop:
                 raise ValueError(f"`{name}` must be (low, high), above 0, but got {bounds!r}")
 
     def region(self, width: int, height: int, seed: int | None) -> Region:
-        """Draw the part of an image of this size."""
+        """Draw the part of an image of this size.
+
+        Args:
+            width: The image's width.
+            height: The image's height.
+            seed: The seed of the draws.
+        """
         if seed is None:
             raise TypeError("A RandomResizedCrop needs the draws of .decode(into=...): use that op")
         rng, (narrowest, widest) = Random(seed), self.ratio
@@ -117,7 +123,13 @@ class CenterCrop:
             raise ValueError(f"`resize` must be >= 1, or None, but got {self.resize!r}")
 
     def region(self, width: int, height: int, seed: int | None) -> Region:
-        """Return the part of an image of this size whose middle is wanted."""
+        """Return the part of an image of this size whose middle is wanted.
+
+        Args:
+            width: The image's width.
+            height: The image's height.
+            seed: Not used.
+        """
         if self.resize is not None:
             across, down = (self.resize * side // min(width, height) for side in (width, height))
             return Region(0, 0, width, height, across, down)

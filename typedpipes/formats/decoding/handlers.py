@@ -46,6 +46,10 @@ def basichandlers(extension: str, data: bytes) -> Any:
     | pt, pth | what `torch.load` gives with `weights_only=True`, on the CPU |
 
     None of them runs code from the file.
+
+    Args:
+        extension: The file's extension, without its dot.
+        data: The file's content.
     """
     extension = extension.lower()
     if extension in TEXT_EXTENSIONS:
@@ -69,6 +73,10 @@ def picklehandler(extension: str, data: bytes) -> Any:
 
     >>> picklehandler("pkl", pickle.dumps({1, 2}))
     {1, 2}
+
+    Args:
+        extension: The file's extension, without its dot.
+        data: The file's content.
     """
     return pickle.loads(data) if extension.lower() in PICKLE_EXTENSIONS else None
 
@@ -76,8 +84,18 @@ def picklehandler(extension: str, data: bytes) -> Any:
 def audiohandler(extension: str, data: bytes) -> tuple[torch.Tensor, int] | None:
     """Decode wav, flac, ogg, opus, mp3 or aiff to a waveform and its sample rate.
 
+    >>> import soundfile
+    >>> soundfile.write(file := io.BytesIO(), np.zeros(80), 8000, format="WAV")
+    >>> waveform, rate = audiohandler("wav", file.getvalue())
+    >>> waveform.shape, rate
+    (torch.Size([1, 80]), 8000)
+
     The waveform is `float32`, from -1 to 1, with the shape (channels, frames). This needs the
     `soundfile` package.
+
+    Args:
+        extension: The file's extension, without its dot.
+        data: The file's content.
     """
     if extension.lower() not in AUDIO_EXTENSIONS:
         return None
@@ -99,9 +117,12 @@ def imagehandler(imagespec: str) -> Handler:
     >>> imagehandler("torchrgb8")("png", file.getvalue()).shape
     torch.Size([3, 2, 4])
 
-    `imagespec` joins up to three parts. First `torch` for a CHW tensor, `pil` for a Pillow image,
-    or nothing for an HWC array. Then `l`, `rgb` (the default) or `rgba`. Then `8` for `uint8`,
-    or nothing for `float32` from 0 to 1. Photos come out upright, and 16 bits are rescaled.
+    Photos come out upright, and 16 bits are rescaled.
+
+    Args:
+        imagespec: Up to three parts, joined. First `torch` for a CHW tensor, `pil` for a Pillow
+            image, or nothing for an HWC array. Then `l`, `rgb` (the default) or `rgba`. Then `8`
+            for `uint8`, or nothing for `float32` from 0 to 1.
     """
     spec = _IMAGE_SPEC.fullmatch(imagespec.lower()) if isinstance(imagespec, str) else None
     if not spec or not (spec[1] or spec[2]) or (spec[1] == "pil" and spec[3]):
@@ -123,6 +144,10 @@ def handle_extension(extensions: str, f: Callable[[bytes], object]) -> Handler:
     [b'1', b'2']
 
     An extension may have several parts, as in `"seg.png"`.
+
+    Args:
+        extensions: Extensions, separated by spaces.
+        f: A function of the file's bytes.
     """
     if not isinstance(extensions, str) or not callable(f):
         raise TypeError('`handle_extension` takes extensions and a function, as in ("a b", parse)')

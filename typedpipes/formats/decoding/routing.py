@@ -26,10 +26,14 @@ class Decoder:
     >>> Decoder(basichandlers)([("a.cls", b"7"), ("a.xyz", b"?"), ("_note", b"hi")])
     {'a.cls': 7, 'a.xyz': b'?', '_note': 'hi'}
 
-    A handler gets the key that `key_fn` makes of the name (by default its extension, in lower
-    case) and the bytes, and returns None to pass. `data` may be a binary stream, which is read
-    and closed. If no handler takes `a.json.gz`, it is decompressed and offered as `a.json`. Bytes
-    under a name that starts with `_` are UTF-8 metadata.
+    `data` may be a binary stream, which is read and closed. If no handler takes `a.json.gz`, it is
+    decompressed and offered as `a.json`. Bytes under a name that starts with `_` are UTF-8
+    metadata.
+
+    Args:
+        handlers: Functions of an extension and bytes, which return None to pass.
+        key_fn: Makes what the handlers are given from a path. The default is its extension, in
+            lower case.
     """
 
     def __init__(self, *handlers: Handler, key_fn: Callable[[str], str] = extension_of) -> None:
@@ -40,7 +44,11 @@ class Decoder:
         self.add_handler(*handlers)
 
     def add_handler(self, *handlers: Handler) -> None:
-        """Put `handlers` ahead of those that it has."""
+        """Put `handlers` ahead of those that it has.
+
+        Args:
+            handlers: Functions of an extension and bytes.
+        """
         for handler in handlers:
             if not callable(handler) or isinstance(handler, type):
                 raise TypeError(
@@ -50,7 +58,11 @@ class Decoder:
         self.handlers = [*handlers, *self.handlers]
 
     def decode(self, data: tuple[str, Any] | Iterable[tuple[str, Any]] | None) -> dict[str, Any]:
-        """Decode one pair, or a list of them."""
+        """Decode one pair, or a list of them.
+
+        Args:
+            data: A `(name, data)` pair, or several.
+        """
         single = isinstance(data, tuple) and len(data) == 2 and isinstance(data[0], str)
         pairs: Any = [data] if single else data or ()
         decoded = {}
@@ -67,7 +79,12 @@ class Decoder:
     __call__ = decode
 
     def decode_file(self, name: str, data: Any) -> Any:
-        """Return the value of one file, or its bytes if no handler takes it."""
+        """Return the value of one file, or its bytes if no handler takes it.
+
+        Args:
+            name: The file's name or path.
+            data: Its bytes, or a binary stream.
+        """
         if hasattr(data, "read"):
             data = read_bytes(data)
         elif isinstance(data, bytes) and name.startswith("_") and "/" not in name:
@@ -79,7 +96,12 @@ class Decoder:
         return data if value is UNHANDLED else value
 
     def offer(self, name: str, data: bytes) -> object:
-        """Return what the first willing handler makes of `data`, or else `UNHANDLED`."""
+        """Return what the first willing handler makes of `data`, or else `UNHANDLED`.
+
+        Args:
+            name: The file's name or path.
+            data: Its bytes.
+        """
         key = self.key_fn(name)
         for handler in self.handlers:
             whole_name = isinstance(handler, SuffixHandler) and self.key_fn is extension_of

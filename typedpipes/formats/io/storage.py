@@ -23,10 +23,10 @@ lazy from fsspec.spec import AbstractBufferedFile
 from typedpipes.formats.io.caching import cached_copy
 from typedpipes.formats.io.http import HttpClient, is_http
 from typedpipes.formats.io.lazy_streams import LazyStream
-from typedpipes.formats.io.locations import hiding_credentials, is_macos_litter, is_url
+from typedpipes.formats.io.locations import hiding_credentials, is_macos_litter, is_url, split_query
 from typedpipes.formats.io.ranges import RangeReader
 from typedpipes.formats.io.streams import duplicate
-from typedpipes.hints.display.redaction import redact
+from typedpipes.hints.display.redaction import redact, redact_path
 
 type Options = Mapping[str, Any]
 
@@ -68,7 +68,7 @@ def matcher(masks: Sequence[str]) -> Callable[[str], bool]:
 
     def matches(path: str) -> bool:
         if is_url(path):
-            path = _split_chain(redact(path))[1]
+            path = split_query(_split_chain(redact_path(path))[1])[0]
         path = path.replace(os.sep, "/")
         return bool(by_name(path, path.rfind("/") + 1) or by_path(path))
 
@@ -224,8 +224,8 @@ def _from_cache(url: str, options: Options) -> str:
         return url
     cache, path = _filesystem(cached + inner, options)
     # By its path alone, a member of one archive would pass for that of another.
-    key = f"{redact(containers)}/{path}" if (containers := _split_chain(inner)[2]) else path
-    copy = cached_copy(cast("SimpleCacheFileSystem", cache), path, key, redact(url))
+    key = f"{redact_path(containers)}/{path}" if (containers := _split_chain(inner)[2]) else path
+    copy = cached_copy(cast("SimpleCacheFileSystem", cache), path, key, redact_path(url))
     return f"{outer}file://{copy}"
 
 

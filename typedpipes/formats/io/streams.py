@@ -30,7 +30,12 @@ class StreamWrapper(_Proxy):  # type: ignore[misc]
     (b'abc', True)
 
     This is for ops written for torchdata. Built-in ops take any file object, and the streams that
-    they yield close themselves. A `parent_stream` is kept alive as long as this one is open.
+    they yield close themselves.
+
+    Args:
+        file_obj: The file, or any other object.
+        parent_stream: A stream to keep alive as long as this one is open.
+        name: A name to use in place of the file's own.
     """
 
     def __init__(self, file_obj: Any, parent_stream: Any = None, name: str | None = None) -> None:
