@@ -1,16 +1,24 @@
+import pickle
 from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple, NotRequired, TypedDict
+from typing import Annotated, Any, NamedTuple, NotRequired, TypedDict
 
+import attrs
+import msgspec
 import numpy as np
+import pydantic
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map
 
-from typedpipes import Shape, ValidationError
+from typedpipes import Shape, ValidationError, issubinstance, runtime_validation_enabled
+from typedpipes.hints import fields_of
 from typedpipes.iter import IterableWrapper
 
 Point = namedtuple("Point", "x y")
@@ -136,3 +144,234 @@ def test_into_validates_and_never_casts_a_tensor():
 def test_a_dataclass_keeps_its_class():
     batch = collated([Sample([1], 0.5), Sample([2], 1.5)])
     assert (type(batch), batch.weight.tolist()) == (Sample, [0.5, 1.5])
+
+
+@attrs.frozen
+class AttrsSample:
+    label: int
+
+
+class ModelSample(pydantic.BaseModel, frozen=True):
+    label: int
+
+
+class StructSample(msgspec.Struct, frozen=True):
+    label: int
+
+
+@dataclass(frozen=True, slots=True)
+class DataSample:
+    label: int
+
+
+class TupleSample(NamedTuple):
+    label: int
+
+
+RECORDS = [AttrsSample, ModelSample, StructSample, DataSample, TupleSample]
+
+
+@pytest.mark.parametrize("record", RECORDS)
+def test_every_record_collates_and_passes_its_debug_run(record):
+    samples = [record(label=1), record(label=2)]
+    batches = IterableWrapper(samples).validate(record).batch(2).collate()
+    with runtime_validation_enabled():
+        (batch,) = pickle.loads(pickle.dumps(batches))
+    assert (type(batch), batch.label.tolist(), samples[0].label) == (record, [1, 2], 1)
+    assert not issubinstance(samples[0], batches.element_type)
+    assert collated(samples, into=TypedDict("B", {"label": Tensor}))["label"].tolist() == [1, 2]
+
+
+def test_a_frozendict_stays_one():
+    samples = [frozendict(n=1), frozendict(n=2)]
+    assert type(collated(samples)) is frozendict
+    assert type(collated([{"n": 1}], into=frozendict[str, Tensor])) is frozendict
+
+
+def test_a_batch_class_runs_its_own_validators():
+    class Checked(pydantic.BaseModel, arbitrary_types_allowed=True):
+        label: Tensor
+
+        @pydantic.field_validator("label")
+        def _sorted(cls, label):
+            return label.sort().values
+
+    assert collated([{"label": 2}, {"label": 1}], into=Checked).label.tolist() == [1, 2]
+
+
+def test_torchs_table_of_handlers_is_used(monkeypatch):
+    class Tagged(Tensor): ...
+
+    for cls in (DataSample, Tagged, dict):
+        monkeypatch.setitem(default_collate_fn_map, cls, lambda batch, collate_fn_map: len(batch))
+    tagged = torch.zeros(1).as_subclass(Tagged)
+    assert collated([(DataSample(1), tagged, OrderedDict())] * 3) == [3, 3, 3]
+    assert IterableWrapper([]).validate(DataSample).batch(2).collate().element_type is Any
+
+
+def test_tensordicts():
+    from tensordict import TensorDict
+
+    samples = [TensorDict({"x": torch.zeros(2)}) for _ in range(3)]
+    with runtime_validation_enabled():
+        for batch in samples, torch.stack(samples):
+            assert collated(batch).batch_size == (3,)
+    batch = collated([{"x": torch.zeros(2)}] * 2, into=TensorDict)
+    assert (batch.batch_size, batch["x"].shape) == ((2,), (2, 2))
+
+
+def test_a_tensor_subclass_is_kept_with_its_attributes():
+    from torchvision.tv_tensors import BoundingBoxes, Image
+
+    def sample(size):
+        boxes = BoundingBoxes([[0, 0, 1, 1]], format="XYXY", canvas_size=(size, size))
+        return Image(torch.zeros(3, 2, 2)), boxes
+
+    images, boxes = collated([sample(2)] * 2, into=tuple[Image, BoundingBoxes])
+    assert (type(images), images.shape, boxes.canvas_size) == (Image, (2, 3, 2, 2), (2, 2))
+    with pytest.raises(ValidationError, match="equal attributes"):
+        collated([sample(2), sample(3)], into=tuple[Image, BoundingBoxes])
+
+
+class Photo(TypedDict):
+    image: Annotated[Tensor, Shape("3 b w"), torch.uint8]
+    box: Annotated[NDArray[np.float32], Shape("4")]
+    label: int
+    name: NotRequired[str]
+
+
+def test_the_type_stays_exact_through_the_default_collate():
+    sample = {"image": torch.zeros(3, 5, 6).byte(), "box": np.zeros(4, np.float32), "label": 1}
+    batches = IterableWrapper([sample] * 2).validate(Photo).batch(2).collate()
+    fields = fields_of(batches.element_type)
+    assert fields["image"].hint == Annotated[Tensor, Shape("batch 3 b w"), torch.uint8]
+    assert fields["box"].hint == Annotated[Tensor, Shape("batch 4"), torch.float32]
+    assert fields["label"].hint == Annotated[Tensor, Shape("batch"), torch.int64]
+    (batch,) = batches
+    assert issubinstance(batch, batches.element_type)
+    assert not issubinstance(batch | {"label": batch["label"][:1]}, batches.element_type)
+
+
+def test_integers_in_a_float_field_pass_a_debug_run():
+    with runtime_validation_enabled():
+        assert len(list(IterableWrapper([1, 2, 1, 2.5]).validate(float).batch(2).collate())) == 2
+
+
+class Tokens(TypedDict):
+    ids: Annotated[Tensor, Shape("b t"), torch.int32]
+    mask: Annotated[Tensor, Shape("b t"), torch.bool]
+
+
+def test_lists_are_rows_in_the_declared_dtype():
+    samples = [{"ids": [4, 9, 2], "mask": [1, 1, 1], "text": ""}, {"ids": [7], "mask": [True]}]
+    batch = collated(samples, into=Tokens, pad={"ids": -100, "mask": 0})
+    assert {name: value.tolist() for name, value in batch.items()} == {
+        "ids": [[4, 9, 2], [7, -100, -100]],
+        "mask": [[True, True, True], [True, False, False]],
+    }
+    assert collated(samples[:1] * 2, into=Tokens)["ids"].shape == (2, 3)
+
+
+@given(
+    st.lists(st.integers(0, 5), min_size=1, max_size=5),
+    st.sampled_from([(), (2,), (2, 3), (3000,)]),
+    st.sampled_from([torch.int64, torch.uint8, torch.float32, torch.bfloat16, torch.bool]),
+    st.sampled_from(["tensors", "arrays", "lists", "lists of tensors"]),
+)
+def test_padding_gives_what_pad_sequence_gives(lengths, inner, dtype, form):
+    rows = [(torch.rand(length, *inner) * 100).to(dtype) for length in lengths]
+    convert = {"lists": Tensor.tolist, "lists of tensors": list}.get(form, Tensor.clone)
+    if form == "arrays" and dtype is not torch.bfloat16:
+        convert = Tensor.numpy
+    hint = Annotated[Tensor, Shape(" ".join(["b t", *map(str, inner)])), dtype]
+    batch = collated(list(map(convert, rows)), into=hint, pad=1)
+    assert torch.equal(batch, pad_sequence(rows, batch_first=True, padding_value=1))
+
+
+def test_every_ragged_dimension_is_padded():
+    expected = [[[1, 2], [0, 0]], [[3, 0], [4, 0]]]
+    rows = [[[1, 2]], [[3], [4]]]
+    for convert in (list, np.array, torch.tensor):
+        assert collated(list(map(convert, rows)), into=Tensor, pad=0).tolist() == expected
+
+
+def test_padding_keeps_gradients_and_devices():
+    rows = [torch.ones(n, requires_grad=True) for n in (1, 2)]
+    collated(rows, into=Tensor, pad=0).sum().backward()
+    assert rows[1].grad.tolist() == [1, 1]
+    assert collated([row.to("meta") for row in rows], into=Tensor, pad=0).is_meta
+
+
+def test_a_fixed_size_is_padded_only_on_request():
+    hint = TypedDict("Fixed", {"x": Annotated[Tensor, Shape("b 3")]})
+    for row in [1], torch.tensor([1]):
+        assert collated([{"x": row}], into=hint, pad={"x": 0})["x"].tolist() == [[1, 0, 0]]
+    with pytest.raises(ValidationError, match=r"fixes this size at 3.*pad=\{'x': 0\}"):
+        collated([{"x": [1]}], into=hint, pad=0)
+    photos = [torch.zeros(3, 2, 2), torch.zeros(1, 2, 2)]
+    with pytest.raises(ValidationError, match="fixes this size at 3"):
+        collated(photos, into=Annotated[Tensor, Shape("b 3 h w")], pad=0)
+
+
+@pytest.mark.parametrize(
+    ("field", "odd", "path", "message"),
+    [
+        ("ids", [1], (2, "ids"), r"pad=\{'ids': 0\}"),
+        ("ids", [1, 2.5], (2, "ids", 1), "float 2.5"),
+        ("ids", [2**31, 1], (2, "ids", 0), "can hold it"),
+        ("ids", [1, None], (2, "ids", 1), "None"),
+        ("ids", "ab", (2, "ids"), "str"),
+        ("mask", [1, 2], (2, "mask", 1), "can hold it"),
+    ],
+)
+def test_a_bad_row_is_named(field, odd, path, message):
+    usual = {"ids": [1, 2], "mask": [1, 1]}
+    with pytest.raises(ValidationError, match=message) as caught:
+        collated([usual, usual, usual | {field: odd}], into=Tokens)
+    assert caught.value.path == path
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"pad": 0}, "`pad` needs `into`"),
+        ({"into": Tokens, "pad": "0"}, "`pad` must be a number"),
+        ({"into": Tokens, "pad": {"idz": 0}}, r"'idz'.*\['ids', 'mask'\]"),
+        ({"into": Tokens, "pad": -100}, "torch.bool cannot hold"),
+        ({"into": Tokens, "pad": 0.5}, "torch.int32 cannot hold"),
+    ],
+)
+def test_a_bad_pad_is_named(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        collated([{"ids": [1], "mask": [1]}, {"ids": [], "mask": []}], **options)
+
+
+def test_extra_items_are_collated_to_their_type():
+    class Open(TypedDict, extra_items=Tensor):
+        name: list[str]
+
+    samples = [{"name": "a", "ids": [1]}, {"name": "b", "ids": [2, 3]}]
+    batch = collated(samples, into=Open, pad=0)
+    assert (batch["name"], batch["ids"].tolist()) == (["a", "b"], [[1, 0], [2, 3]])
+    with pytest.raises(ValidationError, match=r"\[0\]\['ids'\]"):
+        collated([{"name": "a"}, samples[1]], into=Open)
+
+
+def test_a_field_that_may_be_none():
+    assert collated([(None, 1)], into=tuple[Tensor | None, Tensor | None])[0] is None
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"lable": Tensor}, "has the field 'lable'"),
+        ({"name": Tensor}, r"str at \['name'\]"),
+        ({"image": Annotated[Tensor, torch.float32]}, "uint8"),
+        ({"image": Annotated[Tensor, Shape("3 h w")]}, "does not stack"),
+    ],
+)
+def test_a_batch_that_the_samples_cannot_make_is_found_before_any_data(fields, message):
+    batches = IterableWrapper([]).validate(Photo).batch(2)
+    batches.collate(into=TypedDict("Fine", {"image": Tensor, "name": list[str]})).check_types()
+    with pytest.raises(TypeError, match=message):
+        batches.collate(into=TypedDict("Wrong", fields)).check_types()

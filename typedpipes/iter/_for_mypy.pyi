@@ -14,7 +14,7 @@ from typing import Any, IO, Literal, TypeVar, overload
 StreamT = TypeVar("StreamT", bound=IO[Any])
 T = TypeVar("T")
 
-class IterableWrapper(IterableWrapper_2[T,]):
+class IterableWrapper(IterableWrapper_2[T]):
     def __new__(
         cls: Any,
         iterable: Iterable[T] | Callable[[], Iterable[T]],
@@ -44,7 +44,7 @@ class FSSpecFileLister(FSSpecFileLister_2):
         **kwargs: Any,
     ) -> IterDataPipe[str]: ...
 
-class FileOpener(FileOpener_2[StreamT,]):
+class FileOpener(FileOpener_2[StreamT]):
     @overload
     def __new__(
         cls: Any,

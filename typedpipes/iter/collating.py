@@ -1,7 +1,7 @@
 """The `collate` op."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Concatenate, Never, Protocol, TypeForm, overload
+from typing import Any, Concatenate, NamedTuple, Protocol, TypeForm, overload
 
 import numpy as np
 import torch
@@ -67,9 +67,10 @@ class Collator[Out](Mapper[Out]):
         into: TypeForm[U],
         pad: Pad | None = None,
     ) -> None: ...
-    # Only `Any` matches this one, which pyright would otherwise take for the next.
+    # A named tuple keeps its class. Coming first, this also keeps pyright from reading `Any` as
+    # `Numeric`.
     @overload
-    def __init__(self: Collator[Any], datapipe: Iterable[Sequence[Never]]) -> None: ...
+    def __init__(self: Collator[Any], datapipe: Iterable[Sequence[NamedTuple]]) -> None: ...
     @overload
     def __init__(self: Collator[torch.Tensor], datapipe: Iterable[Sequence[Numeric]]) -> None: ...
     @overload

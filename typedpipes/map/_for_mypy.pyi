@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-class SequenceWrapper(SequenceWrapper_2[T,]):
+class SequenceWrapper(SequenceWrapper_2[T]):
     def __new__(
         cls: Any,
         sequence: Mapping[Any, T] | Indexed[T],

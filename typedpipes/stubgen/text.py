@@ -56,7 +56,8 @@ def constructors_text(sources: Sequence[type], command: str) -> str:
     classes = []
     for cls in sources:
         base, variables = symbol_for(cls), source_of(cls).parameters
-        parent = ast.Subscript(base, ast.Tuple([*variables])) if variables else base
+        listed = variables[0] if len(variables) == 1 else ast.Tuple([*variables])
+        parent = ast.Subscript(base, listed) if variables else base
         first = Parameter("cls", Kind.POSITIONAL_ONLY, ANY)
         calls = [replace(c, parameters=(first, *c.parameters)) for c in signatures_of(cls)]
         body = _overloaded("__new__", calls, [], namespace)

@@ -1,10 +1,9 @@
 """The type of each op that works on any kind of element."""
 
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple, TypedDict, TypeGuard, assert_type
+from typing import Any, Literal, NamedTuple, TypedDict, TypeGuard, TypeIs, assert_type
 
 from torch import Tensor
-from typing_extensions import TypeIs
 
 from typedpipes import DataChunk, IterDataPipe, MapDataPipe
 
@@ -17,6 +16,10 @@ class Row(TypedDict):
 class Columns(NamedTuple):
     text: list[str]
     label: Tensor
+
+
+class Single(NamedTuple):
+    image: Tensor
 
 
 def show(number: int) -> str:
@@ -106,11 +109,20 @@ def collating(
     assert_type(ints.batch(2).collate(), IterDataPipe[Tensor])
     assert_type(images.batch(2).collate(), IterDataPipe[Tensor])
     assert_type(rows.batch(2).collate(), IterDataPipe[dict[str, Any]])
-    assert_type(images.zip(ints).batch(2).collate(), IterDataPipe[Any])
+    assert_type(images.zip(ints).batch(2).collate(), IterDataPipe[list[Tensor]])
+    assert_type(images.zip(rows).batch(2).collate(), IterDataPipe[Any])
+    assert_type(images.map(lambda x: {"x": x}).batch(2).collate(), IterDataPipe[dict[str, Tensor]])
+    assert_type(images.map(Single).batch(2).collate(), IterDataPipe[Any])
+    assert_type(ints.batch(2).batch(2).collate(into=Tensor, pad=0), IterDataPipe[Tensor])
+    assert_type(rows.batch(2).collate(into=Columns, pad={"label": -1}), IterDataPipe[Columns])
     assert_type(rows.batch(2).collate(into=Columns), IterDataPipe[Columns])
     assert_type(ints.batch(2).collate(total), IterDataPipe[float])
     assert_type(ints.batch(2).collate(collate_fn=total), IterDataPipe[float])
     assert_type(ints.batch(2).collate(collate_fn=total, fn_args=(1,)), IterDataPipe[float])
+
+
+def an_unknown_sample_is_not_taken_for_a_number(untyped: IterDataPipe[Any]) -> None:
+    assert_type(untyped.batch(2).collate(), IterDataPipe[Any])
 
 
 def grouping(ints: IterDataPipe[int], files: IterDataPipe[tuple[str, bytes]]) -> None:
