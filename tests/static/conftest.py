@@ -1,5 +1,6 @@
 """An environment where typedpipes is installed from its wheel, as a user has it."""
 
+import functools
 import subprocess
 import sys
 import sysconfig
@@ -14,6 +15,11 @@ collect_ignore = ["built_in", "own_ops"]
 
 @pytest.fixture(scope="session")
 def installation(tmp_path_factory):
+    return _installed(tmp_path_factory)
+
+
+@functools.cache  # A folder that imports the fixture shares the installation, and mypy's cache.
+def _installed(tmp_path_factory):
     home = tmp_path_factory.mktemp("installed")
     venv.create(home / "env", symlinks=sys.platform != "win32")
     paths = sysconfig.get_paths("venv", {"base": home / "env", "platbase": home / "env"})

@@ -21,10 +21,15 @@ _ENVIRONMENT = {
 }
 
 
-class Complaint(NamedTuple):
+class Remark(NamedTuple):
     place: str
     code: str
     message: str
+
+
+class Report(NamedTuple):
+    complaints: list[Remark]
+    revealed: list[Remark]
 
 
 def run(*command, cwd):
@@ -43,35 +48,41 @@ class Installation:
     def typedpipes(self, *arguments, cwd):
         return run(shutil.which("typedpipes", path=self.scripts), *arguments, cwd=cwd)
 
-    def complaints(self, project):
-        """What each checker finds in a project."""
+    def reports(self, project):
+        """What each checker says about a project."""
         with ThreadPoolExecutor() as pool:
             found = pool.map(lambda check: check(project), [self._mypy, self._pyright])
             return dict(zip(CHECKERS, found, strict=True))
+
+    def complaints(self, project):
+        return {checker: report.complaints for checker, report in self.reports(project).items()}
 
     def _mypy(self, project):
         options = ["--strict", "--python-executable", self.python, "--cache-dir", self.mypy_cache]
         files = sorted(path.name for path in project.glob("*.py"))
         done = run(sys.executable, "-m", "mypy", *options, "--output=json", *files, cwd=project)
         assert done.returncode in (0, 1) and not done.stderr, done.stdout + done.stderr
-        return [
-            Complaint(f"{Path(each['file']).name}:{each['line']}", each["code"], each["message"])
-            for each in map(json.loads, done.stdout.strip().splitlines())
-            if each["severity"] == "error"
-        ]
+        report = Report([], [])
+        for each in map(json.loads, done.stdout.strip().splitlines()):
+            place = f"{Path(each['file']).name}:{each['line']}"
+            if each["severity"] == "error":
+                report.complaints.append(Remark(place, each["code"], each["message"]))
+            elif each["message"].startswith("Revealed type"):
+                report.revealed.append(Remark(place, "", each["message"]))
+        return report
 
     def _pyright(self, project):
         options = ["--pythonpath", self.python, "--outputjson"]
         done = run(sys.executable, "-m", "pyright", *options, cwd=project)
         assert done.returncode in (0, 1), done.stdout + done.stderr
-        return [
-            Complaint(
-                f"{Path(each['file']).name}:{each['range']['start']['line'] + 1}",
-                each.get("rule"),
-                each["message"],
-            )
-            for each in json.loads(done.stdout)["generalDiagnostics"]
-        ]
+        report = Report([], [])
+        for each in json.loads(done.stdout)["generalDiagnostics"]:
+            place = f"{Path(each['file']).name}:{each['range']['start']['line'] + 1}"
+            if each["severity"] == "information":
+                report.revealed.append(Remark(place, "", each["message"].rpartition('" is ')[2]))
+            else:
+                report.complaints.append(Remark(place, each.get("rule"), each["message"]))
+        return report
 
 
 def rejections(project):
