@@ -126,7 +126,9 @@ def test_input_col_on_every_record(record):
     assert field_values(element)["words"] == 0
 
 
-@pytest.mark.parametrize("record", [DataCounted, AttrsCounted, StructCounted, TupleCounted, Counted])
+@pytest.mark.parametrize(
+    "record", [DataCounted, AttrsCounted, StructCounted, TupleCounted, Counted]
+)
 def test_the_type_follows_a_field_that_changes(record):
     element = record(text="a", words=1)
     pipe = IterableWrapper([element]).validate(record).map(show, input_col="words")

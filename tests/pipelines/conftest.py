@@ -32,7 +32,9 @@ def data(tmp_path_factory):
     for n in range(10):
         photo = Image.fromarray(rng.integers(0, 256, (32, 28 + n, 3), np.uint8))
         photo.save(root / f"{n}.image.png")
-        Image.fromarray(rng.choice(np.uint8([0, 1, 255]), (32, 28 + n))).save(root / f"{n}.mask.png")
+        Image.fromarray(rng.choice(np.uint8([0, 1, 255]), (32, 28 + n))).save(
+            root / f"{n}.mask.png"
+        )
         photos[f"{n}.jpg"] = saved(lambda file, photo=photo: photo.save(file, "JPEG"))
         photos[f"{n}.cls"] = b"%d" % n
         sound = np.r_[np.zeros(800), rng.uniform(-1, 1, 2000 + 300 * n)]

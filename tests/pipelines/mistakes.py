@@ -24,7 +24,11 @@ class Mistake(NamedTuple):
 
     @property
     def line(self):
-        at = self.source.index(self.blamed) if self.blamed else PROGRAMS[self.program].index(self.right)
+        at = (
+            self.source.index(self.blamed)
+            if self.blamed
+            else PROGRAMS[self.program].index(self.right)
+        )
         return self.source.count("\n", 0, at) + 1
 
 

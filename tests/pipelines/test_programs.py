@@ -13,6 +13,7 @@ from typedpipes import runtime_validation_enabled
 from typedpipes.core.pipes.registry import registered
 from typedpipes.graph import list_dps, traverse_dps
 from typedpipes.hints import format_hint
+from typedpipes.iter import IterableWrapper
 
 pytestmark = pytest.mark.xdist_group("static")
 
@@ -62,7 +63,9 @@ def revealing(source):
 
     text = ast.unparse(Revealer().visit(ast.parse(source)))
     # One to a line, because the checkers merge equal notes.
-    return "from typing import reveal_type\n" + text.replace("reveal_type(", "reveal_type(\n"), sites
+    return "from typing import reveal_type\n" + text.replace(
+        "reveal_type(", "reveal_type(\n"
+    ), sites
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +74,9 @@ def reports(installation, tmp_path_factory):
     project = tmp_path_factory.mktemp("programs")
     (project / "pyproject.toml").write_text(SETTINGS)
     files = PROGRAMS | {f"revealed_{name}": revealing(text)[0] for name, text in PROGRAMS.items()}
-    files |= {name: mistake.source for name, mistake in MISTAKES.items() if mistake.caught == STATIC}
+    files |= {
+        name: mistake.source for name, mistake in MISTAKES.items() if mistake.caught == STATIC
+    }
     for name, text in files.items():
         (project / f"{name}.py").write_text(text)
     return installation.reports(project)
@@ -105,7 +110,9 @@ def test_it_passes_its_debug_run_with_a_type_at_every_stage(data, tmp_path, name
         program["train"](data)
     loader = program["loader"](data)
     assert len(list(loader)) > 1
-    types = {format_hint(pipe.element_type) for pipe in list_dps(traverse_dps(loader.dataset))}
+    stages = list_dps(traverse_dps(loader.dataset))
+    # The only wrapper is the one inside `FileLister`, around its root.
+    types = {format_hint(each.element_type) for each in stages if type(each) is not IterableWrapper}
     assert {text for text in types if "Any" in text} <= {UNDECODED}
 
 
@@ -121,7 +128,9 @@ def test_a_checker_catches(reports, checker, name):
 
 
 def blames(error, name):
-    return re.search(rf"{name}\.py:{MISTAKES[name].line}\b", "".join(traceback.format_exception_only(error)))
+    return re.search(
+        rf"{name}\.py:{MISTAKES[name].line}\b", "".join(traceback.format_exception_only(error))
+    )
 
 
 @pytest.mark.parametrize("name", cases(BEFORE_DATA))

@@ -15,12 +15,11 @@ collect_ignore = ["built_in", "own_ops"]
 
 @pytest.fixture(scope="session")
 def installation(tmp_path_factory):
-    return _installed(tmp_path_factory)
+    return _installed(tmp_path_factory.getbasetemp() / "installed")
 
 
 @functools.cache  # A folder that imports the fixture shares the installation, and mypy's cache.
-def _installed(tmp_path_factory):
-    home = tmp_path_factory.mktemp("installed")
+def _installed(home):
     venv.create(home / "env", symlinks=sys.platform != "win32")
     paths = sysconfig.get_paths("venv", {"base": home / "env", "platbase": home / "env"})
     installation = Installation(Path(paths["scripts"]), home / "mypy_cache")

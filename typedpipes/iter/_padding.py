@@ -29,15 +29,36 @@ _LISTS = (list, tuple, range)
 _NUMBERS = (int, float, np.number, np.bool_)
 #: The `struct` code of each dtype. Unlike numpy and torch, `struct` refuses to truncate or wrap.
 _CODES = {
-    torch.int64: "q", torch.int32: "i", torch.int16: "h", torch.int8: "b", torch.bool: "B",
-    torch.uint64: "Q", torch.uint32: "I", torch.uint16: "H", torch.uint8: "B",
-    torch.float64: "d", torch.float32: "f", torch.float16: "e",
+    torch.int64: "q",
+    torch.int32: "i",
+    torch.int16: "h",
+    torch.int8: "b",
+    torch.bool: "B",
+    torch.uint64: "Q",
+    torch.uint32: "I",
+    torch.uint16: "H",
+    torch.uint8: "B",
+    torch.float64: "d",
+    torch.float32: "f",
+    torch.float16: "e",
 }
-#: Rows with more bytes than this cost more to copy twice than to visit one at a time.
-_SMALL_ROW = 16_384
+_FILLERS_KEPT = 4096
 
 
-@dataclass(frozen=True, slots=True)
+class _Fillers(dict[int, Tensor]):
+    """Padding by its length. Slicing a tensor takes longer than copying a row of tokens."""
+
+    def __init__(self, kind: object, block: Tensor) -> None:
+        self.kind, self.longest, self._block = kind, len(block), block
+
+    def __missing__(self, length: int) -> Tensor:
+        filler = self._block[:length]
+        if len(self) < _FILLERS_KEPT:
+            self[length] = filler
+        return filler
+
+
+@dataclass(slots=True)
 class Rows:
     """How to stack the values of one field."""
 
@@ -49,6 +70,7 @@ class Rows:
     pad: float | None
     #: Whether a row that is shorter than a fixed size is padded to it.
     fills_fixed: bool = False
+    _fillers: _Fillers | None = None
 
     def __call__(self, values: Sequence[Any]) -> Tensor:
         first = values[0]
@@ -60,7 +82,8 @@ class Rows:
             return self._lists(values)
         if isinstance(first, Tensor | np.ndarray):
             return self._arrays(values)
-        raise sample_error(values, 0, self.path, Tensor | list[float] | float, _NOT_NUMERIC)
+        fix = "convert it to numbers before `batch`, or declare the field as a `list`"
+        raise sample_error(values, 0, self.path, Tensor | list[float] | float, fix)
 
     def _numbers(self, values: Sequence[Any]) -> Tensor:
         if self.dtype is None or isinstance(values[0], np.generic):
@@ -91,7 +114,9 @@ class Rows:
         else:
             shape = [size or 0 for size in inner.sizes]
             flat = torch.empty([0, *shape], dtype=self.dtype or torch.int64)
-        return self._spread(flat, lengths, width)
+        if len(items) == len(rows) * width:
+            return flat.view(len(rows), width, *flat.shape[1:])
+        return self._joined(flat.split_with_sizes(lengths), lengths, width)
 
     def _arrays(self, rows: Sequence[Any]) -> Tensor:
         shapes = list(map(shape_of, rows))
@@ -100,15 +125,18 @@ class Rows:
             return batch
         if countOf(map(dtype_of, rows), rows[0].dtype) != len(rows):
             require_alike(rows, self.path, dtype_of)
-        if countOf(map(len, shapes), len(shapes[0])) != len(rows):
+        try:
+            axes = list(zip(*shapes, strict=True))
+        except ValueError:
             require_alike(rows, self.path, attrgetter("ndim"))
-        axes = list(zip(*shapes, strict=True))
+            raise
         shape = [self._size(axis, rows, sizes) for axis, sizes in enumerate(axes)]
-        is_numpy = isinstance(rows[0], np.ndarray)
-        if axes and rows[0].nbytes < _SMALL_ROW and [*map(min, axes[1:])] == shape[1:]:
-            flat = torch.from_numpy(np.concatenate(rows)) if is_numpy else torch.cat(list(rows))
-            return self._spread(flat, axes[0], shape[0])
-        return self._copied([collate([row])[0] for row in rows] if is_numpy else rows, shape)
+        if isinstance(rows[0], np.ndarray):
+            # torch takes no array that is read-only or runs backwards.
+            rows = [torch.from_numpy(row.astype(row.dtype.newbyteorder("="), "C")) for row in rows]
+        if axes and [*map(min, axes[1:])] == shape[1:]:
+            return self._joined(rows, axes[0], shape[0])
+        return self._copied(rows, shape)
 
     def _size(self, axis: int, rows: Sequence[Any], sizes: Sequence[int]) -> int:
         """The batch's size along one dimension of the rows, given the size of each."""
@@ -128,7 +156,10 @@ class Rows:
         return fixed
 
     def _pad_example(self) -> str:
-        return f"`pad={reduce(lambda pad, key: {key: pad}, reversed(self.path), _ZERO)}`"
+        pad: object = 0
+        for key in reversed(self.path):
+            pad = {key: pad}
+        return f"`pad={pad}`"
 
     def _filler(self, dtype: torch.dtype) -> float:
         assert self.pad is not None
@@ -139,23 +170,22 @@ class Rows:
             )
         return self.pad
 
-    def _spread(self, flat: Tensor, lengths: Sequence[int], width: int) -> Tensor:
-        """Cut `flat` into rows of these lengths, and pad each to `width`."""
-        shape = (len(lengths), width, *flat.shape[1:])
-        if len(flat) == len(lengths) * width:
-            return flat.reshape(shape)
-        if flat.requires_grad or not flat.is_cpu or not flat.numel():
-            return self._copied(flat.split(list(lengths)), shape[1:])  # type: ignore[no-untyped-call]
-        batch = torch.full(shape, self._filler(flat.dtype), dtype=flat.dtype, device="cpu")
-        # A slice of a memoryview costs a tenth of a slice of a tensor.
-        source, target = _bytes_of(flat.contiguous()), _bytes_of(batch)
-        step = len(source) // len(flat)
-        start = 0
-        for row, length in zip(range(0, len(target), width * step), lengths, strict=True):
-            size = length * step
-            target[row : row + size] = source[start : start + size]
-            start += size
-        return batch
+    def _joined(self, rows: Sequence[Tensor], lengths: Sequence[int], width: int) -> Tensor:
+        """Pad rows that differ only in length, with one `cat` that writes each byte once."""
+        first = rows[0]
+        kind = first.dtype, first.device, first.shape[1:]
+        fillers = self._fillers
+        if fillers is None or fillers.kind != kind or fillers.longest < width:
+            block = first.new_full((2 * width, *kind[2]), self._filler(first.dtype))
+            fillers = self._fillers = _Fillers(kind, block)
+        pieces = []
+        for row, length in zip(rows, lengths, strict=True):
+            # One empty piece would make `cat` five times slower.
+            if length:
+                pieces.append(row)
+            if length < width:
+                pieces.append(fillers[width - length])
+        return torch.cat(pieces).view(len(rows), width, *kind[2])
 
     def _copied(self, rows: Sequence[Tensor], shape: Sequence[int]) -> Tensor:
         """Copy each row into the corner of its place, and fill only what is left."""
@@ -170,20 +200,12 @@ class Rows:
         return batch
 
 
-_ZERO: object = 0
-_NOT_NUMERIC = "convert it to numbers before `batch`, or declare the field as a `list`"
-
-
 def _family(value: object) -> object:
     return next((kind for kind in (Tensor, np.ndarray, _LISTS) if isinstance(value, kind)), None)
 
 
 def _tensor_of(dtype: torch.dtype) -> Hint:
     return Annotated[Tensor, dtype]
-
-
-def _bytes_of(tensor: Tensor) -> memoryview:
-    return tensor.view(torch.uint8).numpy().data.cast("B")
 
 
 def _holds(dtype: torch.dtype, number: float) -> bool:

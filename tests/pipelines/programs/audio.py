@@ -60,4 +60,6 @@ def train(root: Path) -> None:
     model = torch.nn.Linear(20, 128)
     for batch in loader(root):
         scores = model(batch.frames).log_softmax(2).transpose(0, 1)
-        torch.nn.functional.ctc_loss(scores, batch.letters, batch.length, batch.letters.gt(0).sum(1))
+        torch.nn.functional.ctc_loss(
+            scores, batch.letters, batch.length, batch.letters.gt(0).sum(1)
+        )
