@@ -9,6 +9,7 @@ import numpy as np
 import pydantic
 import pytest
 import torch
+from annotated_types import Ge
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.typing import NDArray
@@ -375,3 +376,19 @@ def test_a_batch_that_the_samples_cannot_make_is_found_before_any_data(fields, m
     batches.collate(into=TypedDict("Fine", {"image": Tensor, "name": list[str]})).check_types()
     with pytest.raises(TypeError, match=message):
         batches.collate(into=TypedDict("Wrong", fields)).check_types()
+
+
+def test_only_integers_are_widened():
+    tokens = IterableWrapper([np.uint16([1, 60000]), np.uint16([2])]).validate(NDArray[np.uint16])
+    wide = tokens.batch(2).collate(into=Annotated[Tensor, torch.int64], pad=-100).check_types()
+    assert next(iter(wide)).tolist() == [[1, 60000], [2, -100]]
+    for dtype in torch.int16, torch.float32:
+        with pytest.raises(ValidationError, match="uint16"):
+            collated([np.uint16([1])], into=Annotated[Tensor, dtype])
+
+
+def test_a_value_out_of_range_is_traced_to_its_sample():
+    hint = TypedDict("Scores", {"x": Annotated[Tensor, Ge(0)]})
+    with pytest.raises(ValidationError) as caught:
+        collated([{"x": [0, 1]}, {"x": [1, -1]}], into=hint)
+    assert caught.value.path == (1, "x")

@@ -24,12 +24,12 @@ class Mistake(NamedTuple):
 
     @property
     def line(self):
-        at = (
-            self.source.index(self.blamed)
-            if self.blamed
-            else PROGRAMS[self.program].index(self.right)
-        )
-        return self.source.count("\n", 0, at) + 1
+        if self.blamed:
+            return self.line_of(self.blamed)
+        return PROGRAMS[self.program].partition(self.right)[0].count("\n") + 1
+
+    def line_of(self, text):
+        return self.source.count("\n", 0, self.source.index(text)) + 1
 
 
 _BY_PROGRAM = {
@@ -49,7 +49,7 @@ _BY_PROGRAM = {
         ('Shape("b h w")', 'Shape("b 1 h w")', BEFORE_DATA, "into=Batch"),
         ("Mask(mask[0])", "Mask(mask)", RUN, ".starmap("),
         ("Mask: torch.int64", "Mask: None", RUN, ".starmap("),
-        (', pad={"images": 0, "masks": -100}', "", RUN),
+        (', pad={"images": 0, "masks": -100}', "", RUN, "into=Batch"),
     ],
     "fine_tuning": [
         ("encode(review.text)", "review.text", STATIC),
@@ -64,7 +64,7 @@ _BY_PROGRAM = {
         ('tokens["ids"])', 'tokens["text"])', STATIC, ".map(lambda ids"),
         ('"targets": ids[1:]', '"targets": ids[1]', STATIC),
         ("    targets: Ann", "    mask: Tensor\n    targets: Ann", BEFORE_DATA, "into=Batch"),
-        (".pack(9)", ".pack(8)", RUN, "into=Batch"),
+        (".pack(9,", ".pack(8,", RUN, "into=Batch"),
     ],
     "audio": [
         ("len(each.letters)", "len(each.txt)", STATIC),

@@ -18,18 +18,30 @@ from typedpipes.iter import IterableWrapper
 pytestmark = pytest.mark.xdist_group("static")
 
 SETTINGS = """
-# torchvision and torchaudio are annotated, but do not say so.
+# torchvision and torchaudio are annotated in part, and do not say so.
+[tool.mypy]
+untyped_calls_exclude = ["torchvision"]
+
 [[tool.mypy.overrides]]
 module = ["torchvision.*", "torchaudio.*"]
 follow_untyped_imports = true
+implicit_reexport = true
 
-# Reading every model would take minutes.
+# Reading every model and trainer would take minutes.
 [[tool.mypy.overrides]]
-module = ["transformers.models.*", "transformers.integrations.*", "transformers.pipelines.*"]
+module = [
+  "torchaudio.datasets.*", "torchaudio.models.*", "torchaudio.pipelines.*", "torchvision.datasets.*",
+  "torchvision.models.*", "torchvision.ops.*", "transformers.*",
+]
 follow_imports = "skip"
 
 [[tool.mypy.overrides]]
-module = ["transformers.models", "transformers.models.auto", "transformers.models.auto.tokenization_auto"]
+module = [
+  "transformers", "transformers.data", "transformers.data.data_collator", "transformers.models",
+  "transformers.models.auto", "transformers.models.auto.tokenization_auto",
+  "transformers.tokenization_utils_base", "transformers.tokenization_utils_sentencepiece",
+  "transformers.tokenization_utils_tokenizers", "transformers.tokenization_python",
+]
 follow_imports = "normal"
 
 [tool.pyright]
@@ -110,7 +122,7 @@ def test_it_passes_its_debug_run_with_a_type_at_every_stage(data, tmp_path, name
         program["train"](data)
     loader = program["loader"](data)
     assert len(list(loader)) > 1
-    stages = list_dps(traverse_dps(loader.dataset))
+    stages = list_dps(traverse_dps(loader.as_pipe() if loader.batch_size else loader.dataset))
     # The only wrapper is the one inside `FileLister`, around its root.
     types = {format_hint(each.element_type) for each in stages if type(each) is not IterableWrapper}
     assert {text for text in types if "Any" in text} <= {UNDECODED}
@@ -124,20 +136,24 @@ def cases(caught):
 @pytest.mark.parametrize("name", cases(STATIC))
 def test_a_checker_catches(reports, checker, name):
     places = [each.place for each in about(name, reports[checker].complaints)]
-    assert f"{name}.py:{MISTAKES[name].line}" in places
+    mistake = MISTAKES[name]
+    # mypy reports an op that does not fit its source at the start of the chain.
+    lines = [mistake.line, mistake.line_of("FileLister(") if checker == "mypy" else None]
+    assert {f"{name}.py:{line}" for line in lines} & set(places), places
 
 
 def blames(error, name):
-    return re.search(
-        rf"{name}\.py:{MISTAKES[name].line}\b", "".join(traceback.format_exception_only(error))
-    )
+    text = "".join(traceback.format_exception_only(error))
+    if MISTAKES[name].blamed == "into=Batch":  # The stage that the loader adds.
+        return re.search(r"stage +collate\(into=Batch", text)
+    return re.search(rf"{name}\.py:{MISTAKES[name].line}\b", text)
 
 
 @pytest.mark.parametrize("name", cases(BEFORE_DATA))
 def test_check_types_catches(data, tmp_path, name):
     program = loaded(tmp_path, name, MISTAKES[name].source)
     with pytest.raises((TypeError, ValueError)) as caught:
-        program["loader"](data).dataset.check_types()
+        program["loader"](data).as_pipe().check_types()
     raised_at = [(frame.path.stem, frame.lineno + 1) for frame in caught.traceback]
     assert blames(caught.value, name) or (name, MISTAKES[name].line) in raised_at, caught.value
 
@@ -145,7 +161,7 @@ def test_check_types_catches(data, tmp_path, name):
 @pytest.mark.parametrize("name", cases(RUN))
 def test_an_ordinary_run_catches(data, tmp_path, name):
     loader = loaded(tmp_path, name, MISTAKES[name].source)["loader"](data)
-    loader.dataset.check_types()
+    loader.as_pipe().check_types()
     with pytest.raises((TypeError, ValueError)) as caught:
         list(loader)
     assert blames(caught.value, name), caught.value

@@ -27,6 +27,7 @@ from typedpipes.hints import (
     unwrap,
 )
 from typedpipes.iter._declared_batches import parts_of
+from typedpipes.iter._padding import widens
 from typedpipes.iter._record_types import field_types, with_fields
 from typedpipes.iter._stacking import is_registered
 
@@ -136,7 +137,9 @@ def _may_stack_to(sample: Hint, wanted: Hint) -> bool:
     assert stacked is not None and stacked.shape is not None
     # Padding may change any size, so only the number of dimensions and the dtype are certain.
     words = [word if word == "..." else "_" for word in stacked.shape.words]
-    loose = (Shape(" ".join(words)), *filter(None, [stacked.dtype]))
+    declared = array_spec(wanted)
+    dtype = None if declared and widens(stacked.dtype, declared.dtype) else stacked.dtype
+    loose = (Shape(" ".join(words)), *filter(None, [dtype]))
     return overlaps(annotate(torch.Tensor, loose), wanted)
 
 

@@ -14,6 +14,7 @@ from typedpipes.hints import (
     ArraySpec,
     Field,
     Hint,
+    ValidationError,
     array_spec,
     compile_check,
     describe,
@@ -58,8 +59,17 @@ class DeclaredBatch:
             raise ValueError("Cannot collate an empty batch")
         build, passes = self._compiled
         if not passes(batch := build(samples)):
-            raise mismatch(batch, self._hint)
+            raise _in_its_sample(mismatch(batch, self._hint))
         return batch
+
+
+def _in_its_sample(error: ValidationError) -> ValidationError:
+    """Restate an error about one value of a tensor for the sample whose row holds it."""
+    if not error.position:
+        return error
+    row, *within = error.position
+    path = (row, *error.path)
+    return ValidationError.at(Sequence[Any], path, error.expected, error.found, tuple(within))
 
 
 def parts_of(hint: Hint) -> tuple[dict[Any, Field], Hint | None] | None:

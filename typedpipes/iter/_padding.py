@@ -4,7 +4,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
 from itertools import accumulate
 from operator import attrgetter, countOf, iadd
 from typing import Annotated, Any
@@ -63,7 +63,7 @@ class Rows:
     """How to stack the values of one field."""
 
     path: Path
-    #: The dtype that Python's numbers take. An array keeps its own.
+    #: The dtype that Python's numbers take. An array keeps its own, unless this `widens` it.
     dtype: torch.dtype | None
     #: The size that each dimension of a row must have, or None where it is free.
     sizes: tuple[int | None, ...]
@@ -81,7 +81,7 @@ class Rows:
         if isinstance(first, _LISTS):
             return self._lists(values)
         if isinstance(first, Tensor | np.ndarray):
-            return self._arrays(values)
+            return self._arrays(self._widened(values))
         fix = "convert it to numbers before `batch`, or declare the field as a `list`"
         raise sample_error(values, 0, self.path, Tensor | list[float] | float, fix)
 
@@ -100,7 +100,16 @@ class Rows:
         if kinds == {int, float}:
             return replace(self, dtype=torch.float64)._numbers(values)
         batch: Tensor = collate(values, self.path)
-        return batch
+        return self._widened([batch])[0]  # type: ignore[no-any-return]
+
+    def _widened(self, rows: Sequence[Any]) -> Sequence[Any]:
+        """Convert integers that were stored in a narrow dtype, as tokens often are."""
+        if self.dtype is None or not widens(rows[0].dtype, self.dtype):
+            return rows
+        require_alike(rows, self.path, dtype_of)
+        if isinstance(rows[0], Tensor):
+            return [row.to(self.dtype) for row in rows]
+        return [row.astype(_name(self.dtype)) for row in rows]
 
     def _lists(self, rows: Sequence[Any]) -> Tensor:
         lengths = list(map(len, rows))
@@ -198,6 +207,18 @@ class Rows:
                 corner += (slice(size),)
             batch[corner] = row
         return batch
+
+
+def _name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+@cache
+def widens(given: object, declared: object) -> bool:
+    """Whether both are integer dtypes, of torch or numpy, and `declared` is the wider."""
+    names = _name(given), _name(declared)
+    are_integers = all(name.startswith(("int", "uint")) for name in names)
+    return are_integers and names[0] != names[1] and np.can_cast(*names)
 
 
 def _family(value: object) -> object:

@@ -16,10 +16,9 @@ from typedpipes.iter._batch_types import collated_type, conflict
 from typedpipes.iter._declared_batches import DeclaredBatch
 from typedpipes.iter._declared_batches import Pad as Pad
 from typedpipes.iter._stacking import collate
-from typedpipes.iter.declaring import Into, into
 from typedpipes.iter.mapping import Mapper
 
-__all__ = ["Collator", "Into", "into"]
+__all__ = ["Collator"]
 
 
 class _TensorLike(Protocol):
@@ -47,7 +46,7 @@ class Collator[Out](Mapper[Out]):
 
     With `into`, the declared type builds the batch, which is then validated. A tensor field stacks
     lists as rows, in the declared dtype. A `list` field stays a list. Undeclared fields are left
-    out. The tensors and arrays in the samples are never cast.
+    out. The samples' tensors and arrays are never cast, except to a wider integer dtype.
 
     Args:
         conversion: Another name for `collate_fn`.

@@ -396,7 +396,7 @@ def _all_of(*columns: Any) -> tuple[Any, ...]:
 
 
 @functional_datapipe("map_batches")
-class BatchMapper[U](_Mapping[U], kind="flat_map"):
+class BatchMapper[U](_Mapping[U], kind="flat_map", saves=True):
     """Call a function on lists of `batch_size` elements, and yield the items of each result.
 
     >>> list(IterableWrapper(range(5)).map_batches(lambda ns: [n * 2 for n in ns], 2))
@@ -467,7 +467,7 @@ class BatchMapper[U](_Mapping[U], kind="flat_map"):
 
     def _items(self, run: Pass) -> Iterator[U]:
         column, pick = self.input_col, self._call.reader(self._picker)
-        for batch in chunks(self.datapipe, self.batch_size, list):
+        for batch in run.saving(chunks(self.datapipe, self.batch_size, list)):
             try:
                 yield from self.fn(batch if column is None else list(map(pick, batch)))
             except Exception as error:

@@ -35,6 +35,10 @@ class Batch:
 mel = MelSpectrogram(16000, n_mels=20)
 
 
+def normalize(transcript: str) -> str:
+    return transcript.lower().strip()
+
+
 def featurize(clip: Clip) -> Features:
     frames = (mel(clip.wav[0])[0] + 1e-6).log().T
     return Features(frames, len(frames), list(clip.txt.encode()))
@@ -48,12 +52,12 @@ def loader(root: Path) -> DataLoader2[Batch]:
         .webdataset()
         .decode(into=Clip)
         .into(Clip)
-        .map(str.lower, input_col="txt")
+        .map(normalize, input_col="txt")
         .into(Features)
         .threadpool_map(featurize, max_workers=2)
         .filter(lambda each: each.length > len(each.letters))
     )
-    return DataLoader2(features.batch(4).collate(into=Batch, pad=0), None)
+    return DataLoader2(features, 4, into=Batch, pad=0)
 
 
 def train(root: Path) -> None:

@@ -53,7 +53,7 @@ def loader(root: Path) -> DataLoader2[Batch]:
         .map(augment, input_col="jpg")
         .shuffle(buffer_size=100)
     )
-    return DataLoader2(samples.batch(4).collate(into=Batch), None)
+    return DataLoader2(samples, 4, into=Batch)
 
 
 def train(root: Path) -> None:

@@ -7,7 +7,7 @@ import torch
 from annotated_types import Len
 from pydantic import BaseModel
 from torch import Tensor
-from transformers import AutoTokenizer, DataCollatorWithPadding
+from transformers import AutoTokenizer, DataCollatorWithPadding, PreTrainedTokenizerBase
 
 from typedpipes import DataLoader2, Shape
 from typedpipes.iter import FileLister
@@ -29,8 +29,12 @@ class Batch(TypedDict):
     labels: Annotated[Tensor, Shape("b"), torch.int64]
 
 
+def tidy(text: str) -> str:
+    return " ".join(text.split())
+
+
 def loader(root: Path) -> DataLoader2[Batch]:
-    tokenizer = AutoTokenizer.from_pretrained(root / "tokenizer")
+    tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(root / "tokenizer")
     collator = DataCollatorWithPadding(tokenizer)
 
     def encode(text: str) -> list[int]:
@@ -46,7 +50,7 @@ def loader(root: Path) -> DataLoader2[Batch]:
         .open_files()
         .parse_jsonl(into=Review)
         .into(Review)
-        .map(str.strip, input_col="text")
+        .map(tidy, input_col="text")
         .into(Encoded)
         .map(lambda review: {"input_ids": encode(review.text), "label": review.label})
         .max_token_bucketize(64, len_fn=lambda encoded: len(encoded["input_ids"]))

@@ -5,7 +5,7 @@ from typing import Annotated, TypedDict
 
 import torch
 from torch import Tensor
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerBase
 
 from typedpipes import DataLoader2, Shape
 from typedpipes.iter import FileLister
@@ -30,7 +30,7 @@ class Batch(TypedDict):
 
 
 def loader(root: Path) -> DataLoader2[Batch]:
-    tokenizer = AutoTokenizer.from_pretrained(root / "tokenizer")
+    tokenizer: PreTrainedTokenizerBase = AutoTokenizer.from_pretrained(root / "tokenizer")
     rows = (
         FileLister(root, "reviews.jsonl")
         .shuffle()
@@ -39,11 +39,11 @@ def loader(root: Path) -> DataLoader2[Batch]:
         .into(Tokens)
         .map(lambda doc: {**doc, "ids": tokenizer.encode(doc["text"])})
         .map(lambda tokens: tokens["ids"])
-        .pack(9)
+        .pack(9, drop_last=True)
         .into(Row)
         .map(lambda ids: {"inputs": ids[:-1], "targets": ids[1:]})
     )
-    return DataLoader2(rows.batch(4).collate(into=Batch), None)
+    return DataLoader2(rows, 4, into=Batch)
 
 
 def train(root: Path) -> None:

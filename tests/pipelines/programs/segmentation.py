@@ -50,7 +50,7 @@ def loader(root: Path) -> DataLoader2[Batch]:
         .starmap(augment)
         .map(IgnoreBorders())
     )
-    return DataLoader2(pairs.batch(4).collate(into=Batch, pad={"images": 0, "masks": -100}), None)
+    return DataLoader2(pairs, 4, into=Batch, pad={"images": 0, "masks": -100})
 
 
 def train(root: Path) -> None:

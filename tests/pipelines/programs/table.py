@@ -43,7 +43,7 @@ def loader(root: Path) -> DataLoader2[Batch]:
         .into(tuple[list[float], float])
         .map(lambda house: (features(house), house.price))
     )
-    return DataLoader2(rows.batch(4).collate(into=Batch), None)
+    return DataLoader2(rows, 4, into=Batch)
 
 
 def train(root: Path) -> None:

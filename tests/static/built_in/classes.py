@@ -37,17 +37,37 @@ def show(number: int) -> str:
 
 
 def sources(ints: IterDataPipe[int], names: IterDataPipe[str]) -> None:
-    assert_type(IterableWrapper(range(3)), IterableWrapper[int])
-    assert_type(IterableWrapper(lambda: map(show, ints)), IterableWrapper[str])
+    assert_type(list(IterableWrapper(range(3))), list[int])
+    assert_type(list(IterableWrapper(lambda: map(show, ints))), list[str])
     assert_type(list(IterableAsDataPipe(range(3))), list[int])
-    assert_type(SequenceWrapper([1.5]), SequenceWrapper[float])
-    assert_type(SequenceWrapper({"a": 1.5}), SequenceWrapper[float])
+    assert_type(SequenceWrapper([1.5])[0], float)
+    assert_type(SequenceWrapper({"a": 1.5})["a"], float)
     assert_type(list(FileLister("shards", "*.tar")), list[str])
     assert_type(list(FileOpener(names)), list[tuple[str, IO[str]]])
     assert_type(list(FileLoader(names)), list[tuple[str, IO[bytes]]])
     assert_type(Sampler(names), Sampler[int])
     assert_type(Sampler(names, RandomSampler), Sampler[int])
     assert_type(SampleMultiplexer({ints: 1, ints.cycle(): 2}), SampleMultiplexer[int])
+
+
+def one_variable_holds_a_source_and_what_follows() -> None:
+    numbers = IterableWrapper([1, 2])
+    numbers = numbers.shuffle()
+    names = FileLister("shards")
+    names = names.shuffle()
+    files = FileOpener(names, "b")
+    files = files.load_from_tar()
+    table = SequenceWrapper([1, 2])
+    table = table.shuffle()
+    IterableWrapper(3)  # rejected: arg-type
+
+
+class Digits(IterableWrapper[int]):
+    def __init__(self, base: int) -> None:
+        super().__init__(range(base))
+
+
+assert_type(Digits(10), Digits)
 
 
 def ops(ints: IterDataPipe[int], names: IterDataPipe[str]) -> None:
@@ -86,3 +106,9 @@ def loaders(ints: IterDataPipe[int], table: MapDataPipe[str]) -> None:
     assert_type(list(DataLoader2(ints, batch_size=4)), list[Tensor])
     assert_type(list(DataLoader2(table, batch_size=4)), list[Any])
     assert_type(list(DataLoader2(ints, batch_size=4, collate_fn=len)), list[int])
+
+
+def batches(pairs: IterDataPipe[tuple[Tensor, int]], untyped: IterDataPipe[Any]) -> None:
+    assert_type(list(DataLoader2(pairs, 4)), list[list[Tensor]])
+    assert_type(list(DataLoader2(untyped, 4)), list[Any])
+    assert_type(list(DataLoader2(untyped, 4, into=Tensor, pad=0, num_workers=2)), list[Tensor])

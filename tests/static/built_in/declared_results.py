@@ -56,6 +56,8 @@ def unpacked(pairs: IterDataPipe[tuple[str, int]], rows: IterDataPipe[list[str]]
 def modules(images: IterDataPipe[Tensor], untyped: IterDataPipe[Any]) -> None:
     assert_type(images.map(Measure()), IterDataPipe[float])
     assert_type(images.map(nn.ReLU()), IterDataPipe[Tensor])
+    assert_type(images.threadpool_map(Measure()), IterDataPipe[float])
+    assert_type(images.enumerate().to_map_datapipe().map(Measure()), MapDataPipe[float])
     assert_type(untyped.map(Measure()), IterDataPipe[float])
 
 

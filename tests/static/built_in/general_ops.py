@@ -94,6 +94,7 @@ def validating(unknown: IterDataPipe[object], untyped: IterDataPipe[Any]) -> Non
 
 def batching(ints: IterDataPipe[int], texts: IterDataPipe[str], rows: IterDataPipe[Row]) -> None:
     assert_type(ints.batch(2), IterDataPipe[DataChunk[int]])
+    assert_type(ints.batch(2, wrapper_class=total), IterDataPipe[float])
     assert_type(ints.batch(2).unbatch(), IterDataPipe[int])
     assert_type(ints.batch(2).batch(2).unbatch(2), IterDataPipe[int])
     assert_type(ints.batch(2).unbatch(-1), IterDataPipe[Any])

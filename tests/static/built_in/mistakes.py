@@ -26,6 +26,8 @@ def wrong_function(ints: IterDataPipe[int], texts: IterDataPipe[str]) -> None:
     ints.filter(is_blank)  # rejected: arg-type
     texts.filter(shout)  # rejected: arg-type
     ints.flatmap(float)  # rejected: arg-type
+    ints.max_token_bucketize(9, str.__len__)  # rejected: arg-type
+    ints.batch(2).collate(shout)  # rejected: arg-type
     ints.groupby(shout)  # rejected: arg-type
     texts.demux(2, shout)  # rejected: arg-type
     ints.batch(2).collate(collate_fn=shout)  # rejected: arg-type
@@ -35,6 +37,7 @@ def element_taken_for_batch(ints: IterDataPipe[int], texts: IterDataPipe[str]) -
     texts.batch(2).map(shout)  # rejected: arg-type
     texts.map_batches(shout, 2)  # rejected: arg-type
     ints.unbatch()  # rejected: call-arg
+    ints.unbatch(1)  # rejected: arg-type
     ints.collate()  # rejected: call-overload
     ints.in_batch_shuffle()  # rejected: misc
     ints.pack(8)  # rejected: misc
