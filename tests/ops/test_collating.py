@@ -304,7 +304,7 @@ def test_padding_keeps_gradients_and_devices():
 
 
 def test_a_fixed_size_is_padded_only_on_request():
-    hint = TypedDict("Fixed", {"x": Annotated[Tensor, Shape("b 3")]})
+    hint = dict[str, Annotated[Tensor, Shape("b 3")]]
     for row in [1], torch.tensor([1]):
         assert collated([{"x": row}], into=hint, pad={"x": 0})["x"].tolist() == [[1, 0, 0]]
     with pytest.raises(ValidationError, match=r"fixes this size at 3.*pad=\{'x': 0\}"):
@@ -388,7 +388,7 @@ def test_only_integers_are_widened():
 
 
 def test_a_value_out_of_range_is_traced_to_its_sample():
-    hint = TypedDict("Scores", {"x": Annotated[Tensor, Ge(0)]})
+    hint = dict[str, Annotated[Tensor, Ge(0)]]
     with pytest.raises(ValidationError) as caught:
         collated([{"x": [0, 1]}, {"x": [1, -1]}], into=hint)
     assert caught.value.path == (1, "x")

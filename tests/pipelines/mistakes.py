@@ -61,7 +61,7 @@ _BY_PROGRAM = {
     ],
     "packing": [
         ('tokenizer.encode(doc["text"])', 'tokenizer.tokenize(doc["text"])', STATIC),
-        ('tokens["ids"])', 'tokens["text"])', STATIC, ".map(lambda ids"),
+        ('tokens["ids"])', 'tokens["text"])', STATIC),
         ('"targets": ids[1:]', '"targets": ids[1]', STATIC),
         ("    targets: Ann", "    mask: Tensor\n    targets: Ann", BEFORE_DATA, "into=Batch"),
         (".pack(9,", ".pack(8,", RUN, "into=Batch"),

@@ -30,8 +30,8 @@ implicit_reexport = true
 # Reading every model and trainer would take minutes.
 [[tool.mypy.overrides]]
 module = [
-  "torchaudio.datasets.*", "torchaudio.models.*", "torchaudio.pipelines.*", "torchvision.datasets.*",
-  "torchvision.models.*", "torchvision.ops.*", "transformers.*",
+  "torchaudio.datasets.*", "torchaudio.models.*", "torchaudio.pipelines.*",
+  "torchvision.datasets.*", "torchvision.models.*", "torchvision.ops.*", "transformers.*",
 ]
 follow_imports = "skip"
 

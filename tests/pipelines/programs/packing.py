@@ -38,6 +38,7 @@ def loader(root: Path) -> DataLoader2[Batch]:
         .parse_jsonl(into=Doc)
         .into(Tokens)
         .map(lambda doc: {**doc, "ids": tokenizer.encode(doc["text"])})
+        .into(list[int])
         .map(lambda tokens: tokens["ids"])
         .pack(9, drop_last=True)
         .into(Row)
