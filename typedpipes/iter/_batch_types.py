@@ -119,8 +119,9 @@ def conflict(sample: Hint, batch: Hint, place: str = "", depth: int = _DEEPEST) 
     items: dict[Any, Hint] = dict(enumerate(positional_types(sample) or ()))
     if by_position and not items:
         return None
+    found: Mapping[Any, Hint] = items if have is None or by_position else have
     for position, (name, field) in enumerate(parts[0].items()):
-        found, key = (items, position) if by_position else (have or {}, name)
+        key = position if by_position else name
         if key in found:
             if problem := conflict(found[key], field.hint, f"{place}[{key!r}]", depth - 1):
                 return problem

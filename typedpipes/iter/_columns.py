@@ -128,7 +128,7 @@ class Call:
         return validating(edit, self.into)
 
     def _replace(self, element: Any, result: object) -> Any:
-        kind = type(element)
+        kind: Any = type(element)
         if isinstance(element, tuple) and not isinstance(self.columns[0], str):
             items = self._store(list(element), result)
             keeps_fields = hasattr(kind, "_make") and len(items) == len(element)

@@ -185,7 +185,7 @@ def _maker(record: Hint) -> Callable[[dict[Any, Any]], object]:
         return lambda batch: tuple(batch.values())
     if hasattr(cls, "auto_batch_size_"):  # A TensorDict, which is indexed by sample.
         return lambda batch: cls(batch).auto_batch_size_(1)
-    return dict if issubclass(dict, cls) else cls  # type: ignore[no-any-return]
+    return dict if issubclass(dict, cls) else cls
 
 
 def _column(

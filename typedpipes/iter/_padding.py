@@ -115,7 +115,8 @@ class Rows:
         lengths = list(map(len, rows))
         width = self._size(0, rows, lengths)
         inner = Rows(self.path, self.dtype, self.sizes[1:], self.pad, self.fills_fixed)
-        if items := reduce(iadd, rows, []):
+        items: list[Any] = reduce(iadd, rows, [])
+        if items:
             try:
                 flat = inner(items)
             except ValidationError as error:

@@ -62,7 +62,7 @@ def is_registered(cls: type) -> bool:
     return handler is not None and handler not in _IN_PLACE_OF
 
 
-def _by_structure(kind: type) -> _Stack | None:
+def _by_structure(kind: Any) -> _Stack | None:
     if kind is dict or issubclass(kind, Mapping):
         return _mappings
     if issubclass(kind, Sequence):

@@ -38,7 +38,8 @@ def loader(root: Path) -> DataLoader2[Batch]:
     collator = DataCollatorWithPadding(tokenizer)
 
     def encode(text: str) -> list[int]:
-        return tokenizer.encode(text, truncation=True, max_length=16)
+        ids: list[int] = tokenizer.encode(text, truncation=True, max_length=16)
+        return ids
 
     def pad(rows: list[Encoded]) -> Batch:
         batch = collator([dict(row) for row in rows])

@@ -65,8 +65,8 @@ def wrong_key(rows: IterDataPipe[Row]) -> None:
 def wrong_call(ints: IterDataPipe[int], table: MapDataPipe[int]) -> None:
     ints.shufle()  # rejected: attr-defined
     table.filter(bool)  # rejected: attr-defined
-    ints.batch("2")  # rejected: arg-type
-    ints.batch(2, drop_lats=True)  # rejected: call-arg
+    ints.batch("2")  # rejected: call-overload
+    ints.batch(2, drop_lats=True)  # rejected: call-overload
     ints.map(str, on_error="ignore")  # rejected: call-overload
     ints.zip([1, 2])  # rejected: call-overload
     ints.concat(table)  # rejected: arg-type
