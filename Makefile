@@ -22,6 +22,7 @@ docs: $(VENV)/has-dev
 
 bench: $(VENV)/has-bench $(VENV)/torchdata-0.9
 	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.handover
 	PYTHONPATH=$(VENV)/torchdata-0.9 $(BIN)/python -m benchmarks.every_op
 	$(BIN)/python -m benchmarks.scaling
 

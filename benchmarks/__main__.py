@@ -19,7 +19,6 @@ SUITES = [
     "tables",
     "collating",
     "loading",
-    "handover",
     "resuming",
     "preparing",
 ]

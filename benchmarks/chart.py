@@ -1,5 +1,6 @@
 """The README's chart."""
 
+import re
 from pathlib import Path
 
 from matplotlib import rcParams
@@ -8,11 +9,15 @@ from matplotlib.figure import Figure
 from benchmarks.racing import OURS, Result
 
 #: Yardsticks, and not libraries that a user could choose.
-NOT_PEERS = {"hand-written loop", "no decorator", "normal run", "a whole epoch"}
+YARDSTICK = re.compile("hand-written|itself|no decorator|normal run|a whole epoch")
 
 
 def fastest_peer(result: Result) -> str | None:
-    return min(result.times.keys() - NOT_PEERS - {OURS}, key=result.median, default=None)
+    return min(
+        (name for name in result.times.keys() - {OURS} if not YARDSTICK.match(name)),
+        key=result.median,
+        default=None,
+    )
 
 
 def draw(results: list[Result], path: Path) -> None:

@@ -5,6 +5,7 @@ Each time includes building the pipe. The figures are the peer's time as a multi
 
 import argparse
 import multiprocessing
+import statistics
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -128,6 +129,7 @@ def main() -> None:
     torch.set_num_threads(1)
     heads = [f"{interface}, {size}" for size in (SMALL, LARGE) for interface in INTERFACES]
     print(f"| Op | Beside | {' | '.join(heads)} |\n{'|---' * (len(heads) + 2)}|")
+    rows: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as folder, serving(folder) as server:
         sizes = [
             (inputs(Path(folder, str(n)), n, server), 10 if n == SMALL else 1)
@@ -140,9 +142,17 @@ def main() -> None:
                 for data, repeats in sizes
                 for each in INTERFACES
             ]
-            ratios = [f"{racing.run(each, args.rounds).ratio('peer'):.1f}" for each in races]
+            rows[name] = [racing.run(each, args.rounds).ratio("peer") for each in races]
+            ratios = [f"{ratio:.1f}" for ratio in rows[name]]
             beside = "plain Python" if case.plain else "torchdata"
             print(f"| {name} | {beside} | {' | '.join(ratios)} |", flush=True)
+    print("\n| Call, elements | Geometric mean | Ops below 1 | The worst |\n|---|---|---|---|")
+    for head, column in zip(heads, zip(*rows.values(), strict=True), strict=True):
+        worst = ", ".join(
+            f"`{name}` {ratio:.2f}" for ratio, name in sorted(zip(column, rows, strict=True))[:3]
+        )
+        behind = f"{sum(ratio < 1 for ratio in column)} of {len(column)}"
+        print(f"| {head} | {statistics.geometric_mean(column):.1f} | {behind} | {worst} |")
 
 
 if __name__ == "__main__":

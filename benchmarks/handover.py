@@ -38,7 +38,7 @@ def main() -> None:
     ours = medians(DataLoader2(pipe, SIZE, num_workers=2))
     peer = medians(DataLoader(pipe, SIZE, num_workers=2, multiprocessing_context="fork"))
     print("| A ready batch of 38 MB | typedpipes | DataLoader | Ratio |\n|---|---|---|---|")
-    names = ("Inside `next()` (target 3)", "With one read and the release")
+    names = ("Inside `next()`", "With one read and the release")
     for name, mine, theirs in zip(names, ours, peer, strict=True):
         print(f"| {name} | {duration(mine)} | {duration(theirs)} | {theirs / mine:.3g} |")
 

@@ -3,7 +3,7 @@
 from collections.abc import Container, Sequence
 from itertools import count
 
-from rich.cells import cell_len, set_cell_size
+lazy from rich.cells import cell_len, set_cell_size
 
 from typedpipes.hints import printable
 

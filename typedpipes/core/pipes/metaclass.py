@@ -1,6 +1,7 @@
 """The metaclass: checks a pipe class as it is defined, and notes each call of it."""
 
 import functools
+import sys
 from abc import ABCMeta
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -47,7 +48,9 @@ class PipeMeta(ABCMeta):
         if "_is_iter_pipe" in namespace or not hasattr(cls, "_is_iter_pipe"):
             return cls
         cls._contract = replace(_inherited_contract(cls), **terms)
-        check_definition(cls, user_frame())
+        # While this package loads, the check is left to first use, which keeps the import quick.
+        if hasattr(sys.modules["typedpipes"], "__all__"):
+            check_definition(cls, user_frame())
         if not hasattr(cls.set_epoch, "applies_to_graph"):
             _intercept(cls, "set_epoch", _noting_the_call)
         if cls._is_iter_pipe:
