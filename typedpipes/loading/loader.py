@@ -22,26 +22,22 @@ from torch.utils.data import Dataset, DistributedSampler, IterableDataset
 lazy from torch.distributed import ProcessGroup
 
 from typedpipes.core.model.arguments import at_least, function, none_or_at_least
-from typedpipes.core.model.levels import current_level
-from typedpipes.core.model.node import Node
-from typedpipes.core.model.shard import WHOLE, Shard
+from typedpipes.core.model.shard import WHOLE
 from typedpipes.core.pipes.base import IterDataPipe
-from typedpipes.core.run.rng import derive_seed, fresh_seed
-from typedpipes.core.run.settings import FORMAT
 from typedpipes.hints import Hint
 from typedpipes.iter.collating import Numeric, Pad
 from typedpipes.loading.batching import Batching
-from typedpipes.loading.checkpoints.keeper import Keeper
 from typedpipes.loading.collectives import RankGroup, rank_in
 from typedpipes.loading.conversion import pinned
 from typedpipes.loading.device import on_device
 from typedpipes.loading.epochs import delivered, raised, steps
-from typedpipes.loading.fetching import Epoch
-from typedpipes.loading.progress import EpochState, Layout, Progress, SplitState
-from typedpipes.loading.ranks import POLICIES, Policy, compare_notes
+from typedpipes.loading.ranks import POLICIES, Policy
+from typedpipes.loading.schedule import Schedule
 from typedpipes.loading.sources import source_for
 from typedpipes.loading.splits import Digests, InProcess, RankSplits, Server
 from typedpipes.loading.stats import LoaderStats
+from typedpipes.loading.trainers import hugging_face, lightning
+from typedpipes.loading.trainers.accelerate import Preparable
 lazy from typedpipes.core.inspect.observing import Observation
 lazy from typedpipes.loading.workers.processes import Workers
 
@@ -70,7 +66,7 @@ class _Options(TypedDict, total=False):
     process_group: ProcessGroup | None
 
 
-class DataLoader2[Out]:
+class DataLoader2[Out](Preparable[Out]):
     """Load a dataset with workers and ranks, each element once, and resume it at any batch.
 
     >>> list(DataLoader2(IterableWrapper(range(5)), batch_size=2))
@@ -257,7 +253,6 @@ class DataLoader2[Out]:
         if isinstance(multiprocessing_context, str):
             multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
         self.multiprocessing_context = multiprocessing_context
-        self._has_sampler = sampler is not None or batch_sampler is not None
         batching = Batching(self.batch_size, self.drop_last, self.collate_fn, into, pad)
         self._source = source_for(
             dataset, batching, self.shuffle, sampler, batch_sampler, self._splits_ranks
@@ -273,58 +268,44 @@ class DataLoader2[Out]:
 
         #: What this rank has skipped, padded, dropped and waited in the current epoch.
         self.stats = LoaderStats()
-        self._splits = none_or_at_least("splits", splits, 1)
-        self._outside = batch_outside_worker and isinstance(dataset, IterableDataset)
-        self._loaded_layout: Layout | None = None
-        self._seed = None if seed is None else int(seed)
-        self._group: RankGroup | None = None
-        self._progress = Progress()
         options = {
             "batch_size": self.batch_size,
             "drop_last": self.drop_last,
             "shuffle": self.shuffle,
         }
-        self._keeper = Keeper(self._source, options, self.num_workers)
+        self._schedule = Schedule(
+            self._source,
+            options,
+            workers=self.num_workers,
+            splits=none_or_at_least("splits", splits, 1),
+            outside=batch_outside_worker and isinstance(dataset, IterableDataset),
+            seed=None if seed is None else int(seed),
+            generator=generator,
+            policy=ranks,
+            process_group=process_group,
+            has_sampler=sampler is not None or batch_sampler is not None,
+        )
         self._pools: WeakSet[Workers] = WeakSet()
         self._kept: tuple[Workers, int, list[bool]] | None = None
-        self._layout(self._join_ranks().total)
 
     @property
     def _splits_ranks(self) -> bool:
         return self.ranks not in (None, "replicate")
 
-    def _join_ranks(self) -> Shard:
-        """This rank's shard. The first call among several ranks agrees on the seed."""
-        if self._group is None and self.ranks != "replicate":
-            total = rank_in(self.process_group).total
-            if total > 1 and self.ranks is not None:
-                self._group = RankGroup(self.process_group)
-                mine = self._drawn_seed(), self._splits or total * max(1, self.num_workers)
-                seeds, splits = zip(*compare_notes(self._group, "join", mine), strict=True)
-                if len(set(splits)) > 1:
-                    raise ValueError(
-                        f"`splits`, or else `num_workers`, must be equal on all ranks, but they "
-                        f"have {splits} splits"
-                    )
-                self._seed = seeds[0]
-            elif total > 1 and isinstance(self.dataset, Node) and not self._has_sampler:
-                raise ValueError(f"With {total} ranks, choose `ranks=` among:\n{POLICIES}")
-        return self._group.shard if self._group else WHOLE
-
-    def _drawn_seed(self) -> int:
-        self._seed = (fresh_seed(self.generator) if self._seed is None else self._seed) % 2**63
-        return self._seed
-
-    def _layout(self, world: int) -> Layout:
-        carriers = world * max(1, self.num_workers)
-        layout = self._loaded_layout or Layout(self._splits or carriers, FORMAT, self._outside)
-        self._source.check_layout(layout, world, carriers)
-        return layout
+    @property
+    def _group(self) -> RankGroup | None:
+        return self._schedule.group
 
     def __iter__(self) -> Iterator[Out]:
         """Start the next epoch, or go on from the state that was loaded."""
-        state, stats = self._progress.begin(), LoaderStats()
-        epoch, self.stats = self._begin(state), stats
+        for trainer in (lightning, hugging_face):
+            if (batches := trainer.batches_for(self, self._schedule, self._batches)) is not None:
+                return batches
+        return self._batches()
+
+    def _batches(self) -> Iterator[Out]:
+        epoch, state = self._schedule.begin()
+        self.stats = stats = LoaderStats()
         count = min(self.num_workers, len(epoch.states))
         server, taken_over, release = self._server(count)
         digests = Digests(state.digests, self._source.stage_text)
@@ -339,34 +320,10 @@ class DataLoader2[Out]:
             batches = ((pinned(batch), states) for batch, states in batches)
         if self.device is not None:
             batches = on_device(batches, self.device)
-        is_alone = self._group is None
-        result = delivered([batches], state, self._progress, stats, release, is_alone=is_alone)
+        progress, is_alone = self._schedule.progress, self._group is None
+        result = delivered([batches], state, progress, stats, release, is_alone=is_alone)
         # Outside the generator, which the error would end.
         return result if indices is None else map(raised, result)
-
-    def _begin(self, state: EpochState) -> Epoch:
-        ranks = self._join_ranks()
-        layout = self._layout(ranks.total)
-        own = range(ranks.number, layout.splits, ranks.total)
-        known = range(layout.splits) if self.ranks in ("pad", "drop") else own
-        state.splits = {split: state.splits.get(split, SplitState()) for split in known}
-        epoch = Epoch(
-            self._drawn_seed(),
-            state.number,
-            ranks,
-            layout,
-            current_level(),
-            self.shuffle,
-            self._source.joins_tails(layout, ranks.total),
-            {split: state.splits[split] for split in own},
-        )
-        self._source.check(epoch)
-        self._keeper.begin(state)
-        if self._group:
-            done = [each.delivered for each in state.splits.values()] if known is not own else []
-            place = derive_seed(epoch.seed, epoch.number, *layout, *done)
-            self._keeper.agree(compare_notes(self._group, place, self._keeper.pipeline))
-        return epoch
 
     def _server(self, count: int) -> tuple[Server, list[bool], Callable[[], object]]:
         """What makes the batches, a flag for when a later epoch takes it over, and its release."""
@@ -394,7 +351,7 @@ class DataLoader2[Out]:
     def __len__(self) -> int:
         """The exact number of batches on this rank, or TypeError if that is not known."""
         ranks = rank_in(self.process_group) if self._splits_ranks else WHOLE
-        return self._source.length(self._layout(ranks.total), ranks, self.ranks)
+        return self._source.length(self._schedule.layout(ranks.total), ranks, self.ranks)
 
     def __bool__(self) -> bool:
         return True
@@ -416,23 +373,22 @@ class DataLoader2[Out]:
         """
         return self.as_pipe().observe(limit)
 
+    @property
+    def epoch(self) -> int:
+        """The number of the epoch that is running, or else of the one that comes next."""
+        return self._schedule.progress.used.number
+
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch that the next `iter()` runs. Without this, epochs count up from 0.
 
         Args:
             epoch: The epoch's number, from 0.
         """
-        self._progress.set_epoch(epoch)
-        for sampler in (self.sampler, self.batch_sampler):
-            if hasattr(sampler, "set_epoch"):
-                sampler.set_epoch(epoch)
+        self._schedule.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the last batch that was delivered, in a form that JSON can hold."""
-        world = self._group.shard.total if self._group else 1
-        return self._keeper.save(
-            self._drawn_seed(), self._layout(world), world, self._progress.state
-        )
+        return self._schedule.save()
 
     def load_state_dict(self, state: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> None:
         """Make the next `iter()` go on from `state`, with any workers and any ranks that fit it.
@@ -441,10 +397,7 @@ class DataLoader2[Out]:
             state: What `state_dict` returned. Under `ranks="uneven"`, that of this rank, or a list
                 of those of all ranks.
         """
-        ranks = self._join_ranks()
-        saved = self._keeper.load(state, ranks, in_step=self.ranks in ("pad", "drop"))
-        self._seed, self._loaded_layout = saved.seed, saved.layout
-        self._progress.move_to(saved.epoch)
+        self._schedule.load(state)
 
     def close(self) -> None:
         """Stop the workers now. Dropping the loader and its iterators does too."""

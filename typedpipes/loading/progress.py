@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from typedpipes.core.model.arguments import at_least
 from typedpipes.core.run.save_points import Position
@@ -57,36 +57,62 @@ class EpochState:
         return EpochState(self.number, dict(self.splits), dict(self.digests), self.files)
 
 
+class Reader(Protocol):
+    """A trainer that takes batches some time before it trains on them."""
+
+    def place(self) -> EpochState:
+        """The place after the last batch that it has trained on."""
+
+
+#: What last decided a loader's place: nothing, `set_epoch`, a state, or reading.
+type Origin = Literal["new", "chosen", "loaded", "read"]
+
+
 class Progress:
     """Where a loader is, and where its next `iter()` starts."""
 
     def __init__(self) -> None:
-        self.move_to(EpochState(0))
+        self.move_to(EpochState(0), "new")
 
-    def move_to(self, state: EpochState) -> None:
+    def move_to(self, state: EpochState, origin: Origin) -> None:
         """Make the next `iter()` start at `state`."""
+        self._start_at(state)
+        self.origin = origin
+        self.reader: Reader | None = None
+
+    def _start_at(self, state: EpochState) -> None:
         self.state = state
         self._following: int | None = None  # The next epoch, once this one has been read from.
 
+    @property
+    def used(self) -> EpochState:
+        """The place that a checkpoint stores."""
+        return self.reader.place() if self.reader else self.state
+
+    @property
+    def upcoming(self) -> EpochState:
+        """The place at which the next `iter()` starts."""
+        return self.state.copy() if self._following is None else EpochState(self._following)
+
     def begin(self) -> EpochState:
         """The state of a new iterator, which keeps it up to date."""
-        is_unread = self._following is None
-        self.move_to(self.state.copy() if is_unread else EpochState(self._following or 0))
+        self.move_to(self.upcoming, self.origin)
         return self.state
 
     def note_read(self, state: EpochState) -> None:
         """Note that the iterator with this state has been asked for a batch."""
         if self.state is state:
-            self._following = state.number + 1
+            self._following, self.origin = state.number + 1, "read"
 
     def finish(self, state: EpochState) -> None:
         """Note that the iterator with this state has ended."""
         if self.state is state:
-            self.move_to(EpochState(state.number + 1))
+            self._start_at(EpochState(state.number + 1))
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the next epoch. Naming the current one keeps a position that was loaded."""
         if at_least("epoch", epoch, 0) != self.state.number:
-            self.move_to(EpochState(epoch))
-        elif self._following is not None:
-            self._following = epoch
+            self.move_to(EpochState(epoch), "chosen")
+        elif self.origin != "loaded":
+            self.origin = "chosen"
+            self._following = None if self._following is None else epoch

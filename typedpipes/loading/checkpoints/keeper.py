@@ -84,6 +84,8 @@ class Keeper:
         if saved.epoch.splits and (missing := sorted(set(needed) - saved.epoch.splits.keys())):
             raise ValueError(
                 f"This state was saved by another rank, and lacks split {missing[0]}. With "
-                '`ranks="uneven"`, each rank loads its own state, or a list of those of all ranks'
+                '`ranks="uneven"`, each rank loads its own state, or a list of those of all ranks. '
+                "`torch.distributed.checkpoint` keeps one copy of each key, so put the rank in the "
+                'key. A trainer stores one rank\'s state, so train with `ranks="pad"`'
             )
         return saved
