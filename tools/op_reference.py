@@ -140,7 +140,7 @@ def _entry(op: Op) -> Iterator[str]:
     docstring, own_name = parse(op.definition), op.definition.__name__
     yield f"### {op.title}"
     aliases = [name for path in op.names if (name := path.rpartition(".")[2]) != own_name]
-    aliases += [f".{method.name}()" for method in op.methods[1:]]
+    aliases += [f".{method.name}()" for method in op.methods if method.name != op.methods[0].name]
     yield docstring.summary + (f" Also called `{'` and `'.join(aliases)}`." if aliases else "")
     if op.names:
         call = call_text(f"{op.names[0].split('.')[1]}.{own_name}", op.parameters)

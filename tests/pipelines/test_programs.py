@@ -46,9 +46,18 @@ follow_imports = "normal"
 
 [tool.pyright]
 typeCheckingMode = "strict"
+exclude = ["typings"]
 reportMissingTypeStubs = false
-# Members of transformers have parameters with no annotations.
+# Members of torch and transformers have parameters with no annotations.
 reportUnknownMemberType = false
+"""
+#: Leads pyright straight to the real classes, past an `__init__` that imports every model.
+SHORTCUT = """
+from transformers.data.data_collator import DataCollatorWithPadding
+from transformers.models.auto.tokenization_auto import AutoTokenizer
+from transformers.tokenization_utils_base import PreTrainedTokenizerBase
+
+__all__ = ["AutoTokenizer", "DataCollatorWithPadding", "PreTrainedTokenizerBase"]
 """
 #: What `webdataset()` gives, until `decode` on the next line says what the members are.
 UNDECODED = "dict[str, Any]"
@@ -85,6 +94,8 @@ def reports(installation, tmp_path_factory):
     """What each checker says of the programs, their revealing copies and the mistakes."""
     project = tmp_path_factory.mktemp("programs")
     (project / "pyproject.toml").write_text(SETTINGS)
+    (project / "typings/transformers").mkdir(parents=True)
+    (project / "typings/transformers/__init__.pyi").write_text(SHORTCUT)
     files = PROGRAMS | {f"revealed_{name}": revealing(text)[0] for name, text in PROGRAMS.items()}
     files |= {
         name: mistake.source for name, mistake in MISTAKES.items() if mistake.caught == STATIC

@@ -20,6 +20,17 @@ _ENVIRONMENT = {
     "PYRIGHT_PYTHON_IGNORE_WARNINGS": "1",  # Or it asks PyPI for a newer version.
 }
 
+#: No type here comes from these packages, and reading them would double mypy's time.
+_UNREAD = """
+[[tool.mypy.overrides]]
+module = [
+  "cryptography.*", "huggingface_hub.*", "matplotlib.*", "rich.*", "torch._dynamo.*",
+  "torch._export.*", "torch._functorch.*", "torch._higher_order_ops.*", "torch._inductor.*",
+  "torch._native.*", "torch.ao.*", "torch.distributed.*", "torch.fx.*", "torch.onnx.*",
+]
+follow_imports = "skip"
+"""
+
 
 class Remark(NamedTuple):
     place: str
@@ -50,6 +61,8 @@ class Installation:
 
     def reports(self, project):
         """What each checker says about a project."""
+        with open(project / "pyproject.toml", "a") as settings:
+            settings.write(_UNREAD)
         with ThreadPoolExecutor() as pool:
             found = pool.map(lambda check: check(project), [self._mypy, self._pyright])
             return dict(zip(CHECKERS, found, strict=True))

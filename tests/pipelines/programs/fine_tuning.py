@@ -1,5 +1,8 @@
 """Fine-tuning a text classifier, with a tokenizer and a collator from transformers."""
 
+# transformers' decorators hide the types of a tokenizer and its methods.
+# pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
+
 from pathlib import Path
 from typing import Annotated, Literal, TypedDict
 

@@ -1,5 +1,8 @@
 """Language modelling on documents that are tokenized and packed into rows of one length."""
 
+# transformers' decorators hide the types of a tokenizer and its methods.
+# pyright: reportUnknownVariableType=false, reportUnknownArgumentType=false
+
 from pathlib import Path
 from typing import Annotated, TypedDict
 
