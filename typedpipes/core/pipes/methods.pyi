@@ -25,7 +25,7 @@ from typedpipes.iter.mapping import Module
 from typedpipes.iter.packing import Filling, Record
 from typedpipes.iter.selecting import Verdict
 from typedpipes.iter.tables import CsvDictOptions, CsvOptions, ParquetOptions
-from typing import Any, Concatenate, IO, Literal, Never, TypeForm, TypeGuard, TypeIs, TypeVar, TypeVarTuple, Unpack, overload
+from typing import Any, Concatenate, IO, Literal, NamedTuple, Never, TypeForm, TypeGuard, TypeIs, TypeVar, TypeVarTuple, Unpack, overload
 
 A = TypeVar("A")
 AnyStr = TypeVar("AnyStr", bytes, str)
@@ -158,7 +158,7 @@ class IterMethods:
 
         With `into`, the declared type builds the batch, which is then validated. A tensor field stacks
         lists as rows, in the declared dtype. A `list` field stays a list. Undeclared fields are left
-        out. The tensors and arrays in the samples are never cast.
+        out. The samples' tensors and arrays are never cast, except to a wider integer dtype.
 
         Args:
             conversion: Another name for `collate_fn`.
@@ -170,7 +170,7 @@ class IterMethods:
             fn_kwargs: Keyword arguments for `collate_fn`.
         """
     @overload
-    def collate(self: IterDataPipe[Sequence[Never]]) -> IterDataPipe[Any]: ...
+    def collate(self: IterDataPipe[Sequence[NamedTuple]]) -> IterDataPipe[Any]: ...
     @overload
     def collate(self: IterDataPipe[Sequence[Numeric]]) -> IterDataPipe[Tensor]: ...
     @overload
