@@ -64,6 +64,8 @@ def small_members(key: int) -> dict[str, bytes]:
 def photos(width: int, height: int, extension: str) -> Callable[[int], dict[str, bytes]]:
     """Samples of a label and a crop of a photograph that scikit-learn ships."""
     photo: Any = Image.fromarray(load_sample_image("china.jpg"))
+    if width >= photo.width:
+        photo = photo.resize((width * 9 // 8, height * 9 // 8), Image.Resampling.LANCZOS)
     rng = random.Random(0)
 
     def members(key: int) -> dict[str, bytes]:

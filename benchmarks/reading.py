@@ -10,10 +10,13 @@ from typing import Annotated, Any, TypedDict
 import pydantic
 import torch
 import webdataset as wds
+from torchvision.io import ImageReadMode, decode_jpeg
+from torchvision.transforms import v2
 
 from benchmarks import datasets
 from benchmarks.racing import OURS, Race, plain
 from typedpipes import DataLoader2, Shape, runtime_validation_enabled
+from typedpipes.decoders import RandomResizedCrop
 from typedpipes.iter import IterableWrapper
 
 
@@ -22,8 +25,8 @@ class Png(TypedDict):
     cls: int
 
 
-class Jpeg(TypedDict):
-    jpg: Annotated[torch.Tensor, Shape("3 375 500"), torch.uint8]
+class Crop(TypedDict):
+    jpg: Annotated[torch.Tensor, Shape("3 224 224"), torch.uint8, RandomResizedCrop(224)]
     cls: int
 
 
@@ -40,7 +43,7 @@ def raw_samples(folder: Path) -> Race:
         "webdataset": lambda: wds.WebDataset(shards, shardshuffle=False),
     }
     return Race(
-        "tar shards to raw samples", count, "sample", contestants, contents, {"webdataset": 5}
+        "tar shards to raw samples", count, "sample", contestants, contents, {"webdataset": 10}
     )
 
 
@@ -67,6 +70,30 @@ def images(
         "webdataset": lambda: wds.WebLoader(theirs, batch_size=None, num_workers=2),
     }
     return Race(name, count, "sample", contestants, sorted_samples, {"webdataset": target})
+
+
+def crops(folder: Path, width: int, height: int, count: int, target: float) -> Race:
+    """Decoding is what is timed, so neither side has workers."""
+    photos = datasets.photos(width, height, "jpg")
+    shards = datasets.write_shards(folder / f"crops-{width}", count, photos)
+    ours = IterableWrapper(shards).open_files("b").load_from_tar().webdataset().decode(into=Crop)
+    crop = v2.RandomResizedCrop(224)
+
+    def decoded(sample: dict[str, Any]) -> dict[str, Any]:
+        data = torch.frombuffer(bytearray(sample["jpg"]), dtype=torch.uint8)
+        return {"jpg": crop(decode_jpeg(data, ImageReadMode.RGB)), "cls": int(sample["cls"])}
+
+    def outline(batches: Iterable[Any]) -> list[Any]:
+        return [(each["jpg"].shape, each["jpg"].dtype, each["cls"].tolist()) for each in batches]
+
+    theirs = wds.WebDataset(shards, shardshuffle=False).map(decoded)
+    peer = "webdataset + decode_jpeg"
+    contestants = {
+        OURS: lambda: DataLoader2(ours, 16),
+        peer: lambda: torch.utils.data.DataLoader(theirs, 16),
+    }
+    name = f"{width}x{height} JPEG shards to random 224 crops"
+    return Race(name, count, "sample", contestants, outline, {peer: target})
 
 
 def debug_and_resume(shards: list[str], count: int) -> Iterator[Race]:
@@ -128,6 +155,6 @@ def races(folder: Path) -> Iterator[Race]:
     pngs = datasets.write_shards(folder / "png", 32_000, datasets.photos(32, 32, "png"))
     yield images("32x32 PNG shards to batches, 2 workers", pngs, 32_000, Png, 64, 2)
     yield from debug_and_resume(pngs, 32_000)
-    jpegs = datasets.write_shards(folder / "jpg", 1024, datasets.photos(500, 375, "jpg"))
-    yield images("500x375 JPEG shards to batches, 2 workers", jpegs, 1024, Jpeg, 16, 1)
+    yield crops(folder, 500, 375, 256, 1.5)
+    yield crops(folder, 1600, 1200, 48, 3)
     yield from tables(folder)

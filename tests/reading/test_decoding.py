@@ -140,6 +140,7 @@ def test_every_kind_of_record():
         (frozendict[str, int], frozendict(cls=-3, txt=7)),
     ]:
         assert list(source.decode(into=into)) == [record]
+    assert list(samples({"a.n.json": b"1"}).decode(into=frozendict[str, int])) == [{"n": 1}]
     with pytest.raises(pydantic.ValidationError):
         list(samples({"a.cls": b"6"}).decode(into=Model))
 

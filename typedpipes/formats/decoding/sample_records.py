@@ -31,6 +31,7 @@ Sample = Mapping[str, Any]
 
 _MEMBER = "typedpipes_member"
 _MEMBERS_SHOWN = 20
+_WRITTEN_AS = ("json", "txt", "npy", "pt")  # The extensions that `write_tar` adds to a name.
 
 
 def source_of(error: Exception, sample: object) -> str | None:
@@ -130,9 +131,12 @@ class _RecordDecoder:
         for member in sample:
             if member not in taken and not member.startswith("__"):
                 if member not in self._extra_fields:
+                    stem = _stem(member)[1:]
+                    name = stem if stem and extension_of(member) in _WRITTEN_AS else _plain(member)
                     extra = Field(self._extra, required=True, alias=member)
-                    self._extra_fields[member] = _Field(_plain(member), extra, self._handlers)
-                fields.setdefault(_plain(member), self._extra_fields[member])
+                    self._extra_fields[member] = _Field(name, extra, self._handlers)
+                field = self._extra_fields[member]
+                fields[_plain(member) if field.name in fields else field.name] = field
         return fields
 
     def _mismatch(self, record: object, sample: Sample) -> Exception:
