@@ -347,6 +347,12 @@ def test_a_bad_pad_is_named(options, message):
         collated([{"ids": [1], "mask": [1]}, {"ids": [], "mask": []}], **options)
 
 
+def test_a_bad_value_in_a_padded_row_is_named():
+    with pytest.raises(ValidationError, match="can hold it") as caught:
+        collated([[1], [2, 0.5]], into=Annotated[Tensor, torch.int64], pad=0)
+    assert caught.value.path == (1, 1)
+
+
 def test_extra_items_are_collated_to_their_type():
     class Open(TypedDict, extra_items=Tensor):
         name: list[str]

@@ -114,6 +114,8 @@ class Rows:
     def _lists(self, rows: Sequence[Any]) -> Tensor:
         lengths = list(map(len, rows))
         width = self._size(0, rows, lengths)
+        if min(lengths) < width and (batch := self._packed_in_place(rows, width)) is not None:
+            return batch
         inner = Rows(self.path, self.dtype, self.sizes[1:], self.pad, self.fills_fixed)
         items: list[Any] = reduce(iadd, rows, [])
         if items:
@@ -127,6 +129,20 @@ class Rows:
         if len(items) == len(rows) * width:
             return flat.view(len(rows), width, *flat.shape[1:])
         return self._joined(flat.split_with_sizes(lengths), lengths, width)
+
+    def _packed_in_place(self, rows: Sequence[Any], width: int) -> Tensor | None:
+        """Write flat lists of Python's numbers, such as tokens, straight into the padded batch."""
+        dtype, first = self.dtype, next(filter(None, rows), [None])[0]
+        if dtype not in _CODES or dtype is torch.bool or type(first) not in (int, float):
+            return None
+        batch = torch.full((len(rows), width), self._filler(dtype), dtype=dtype, device="cpu")
+        memory, code, stride = batch.numpy().data, _CODES[dtype], width * dtype.itemsize
+        try:
+            for index, row in enumerate(rows):
+                struct.Struct(f"={len(row)}{code}").pack_into(memory, index * stride, *row)
+        except struct.error, OverflowError:  # The general way finds the value and names it.
+            return None
+        return batch
 
     def _arrays(self, rows: Sequence[Any]) -> Tensor:
         shapes = list(map(shape_of, rows))
