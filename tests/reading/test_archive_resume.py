@@ -70,13 +70,14 @@ def test_a_resume_is_exact_wherever_it_falls(tmp_path, kind, options):
 
 @pytest.mark.parametrize("kind", PACKERS)
 def test_a_resume_reads_few_members_again_even_in_another_folder(tmp_path, kind):
-    write(tmp_path / "a", kind)
-    state = state_after(labels(tmp_path / "a", kind, []), 2 * COUNT - 10)
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a/0").write_bytes(PACKERS[kind]({f"{n}.cls": b"%d" % n for n in range(4000)}))
+    state = state_after(labels(tmp_path / "a", kind, []), 3990)
     shutil.move(tmp_path / "a", tmp_path / "b")
     resumed = labels(tmp_path / "b", kind, seen := [])
     resumed.load_state_dict(state)
-    assert list(resumed) == list(range(2 * COUNT - 10, 2 * COUNT))
-    assert len(seen) < COUNT / 2
+    assert list(resumed) == list(range(3990, 4000))
+    assert len(seen) < 2000
 
 
 @pytest.mark.parametrize(

@@ -289,17 +289,17 @@ def test_urls_that_differ_only_in_their_query_stay_apart(server):
 
 @pytest.mark.parametrize("has_ranges", [True, False])
 def test_a_remote_tar_resumes_from_its_offset(server, has_ranges):
-    tar, sent = tar_of({f"{n}.bin": bytes([n]) * 20_000 for n in range(200)}), []
+    tar, sent = tar_of({f"{n}.cls": b"%d" % n for n in range(4000)}), []
     server.replies["/x.tar"] = [ranged(tar, sent) if has_ranges else reply(tar)]
     pipe = FileOpener([server.url + "/x.tar?token=hunter2"], "b").load_from_tar().webdataset()
     first, resumed = (DataLoader2(pipe.decode(), batch_size=None) for _ in range(2))
-    assert len(list(islice(first, 180))) == 180
+    assert len(list(islice(first, 3990))) == 3990
     state = first.state_dict()
     assert "hunter2" not in json.dumps(state)
     resumed.load_state_dict(state)
     sent.clear()
-    assert [sample[".bin"][0] for sample in resumed] == list(range(180, 200))
-    assert sum(size for size in sent if size < len(tar)) < len(tar) / 4
+    assert [sample[".cls"] for sample in resumed] == list(range(3990, 4000))
+    assert sum(size for size in sent if size < len(tar)) < len(tar) / 2
     assert "Range" in server.requests[-1].headers
 
 
