@@ -157,7 +157,8 @@ def resized(pixels: Pixels, width: int, height: int, *, nearest: bool) -> Pixels
     if nearest:
         rows = (np.arange(height) + 0.5) * pixels.shape[0] / height
         columns = (np.arange(width) + 0.5) * pixels.shape[1] / width
-        return pixels.take(rows.astype(int), 0).take(columns.astype(int), 1)
+        picked: Pixels = pixels[rows.astype(int)[:, None], columns.astype(int)]
+        return picked
     source = pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
     batch = torch.from_numpy(source).unsqueeze(0).permute(0, 3, 1, 2)
     batch = torch.nn.functional.interpolate(batch, (height, width), mode="bilinear", antialias=True)
