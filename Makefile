@@ -26,9 +26,11 @@ bench: $(VENV)/has-bench $(VENV)/torchdata-0.9
 	PYTHONPATH=$(VENV)/torchdata-0.9 $(BIN)/python -m benchmarks.every_op
 	$(BIN)/python -m benchmarks.scaling
 
-# The last release that had DataPipes, apart from the one that has `nodes`.
+# The last release that had DataPipes, apart from the one that has `nodes`. It has no build for
+# Python 3.15, and needs its extension only for S3.
 $(VENV)/torchdata-0.9: | $(VENV)/has-bench
-	$(BIN)/python -m pip install --quiet --no-deps --target $@ torchdata==0.9.0
+	$(BIN)/python -m pip install --quiet --no-deps --python-version 3.12 --target $@ torchdata==0.9.0
+	rm $@/torchdata/*.so
 
 # Rewrites the typed methods and the op reference from the ops.
 generate: $(VENV)/has-dev
