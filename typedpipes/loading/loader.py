@@ -298,10 +298,12 @@ class DataLoader2[Out](Preparable[Out]):
 
     def __iter__(self) -> Iterator[Out]:
         """Start the next epoch, or go on from the state that was loaded."""
-        for trainer in (lightning, hugging_face):
-            if (batches := trainer.batches_for(self, self._schedule, self._batches)) is not None:
-                return batches
-        return self._batches()
+        arguments = self, self._schedule, self._batches
+        return (
+            lightning.batches_for(*arguments)
+            or hugging_face.batches_for(*arguments)
+            or self._batches()
+        )
 
     def _batches(self) -> Iterator[Out]:
         epoch, state = self._schedule.begin()
@@ -403,6 +405,13 @@ class DataLoader2[Out](Preparable[Out]):
         """Stop the workers now. Dropping the loader and its iterators does too."""
         for workers in list(self._pools):
             workers.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as a spawned rank gets, starts workers of its own."""
+        return vars(self) | {"_pools": None, "_kept": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _pools=WeakSet())
 
     def __enter__(self) -> Self:
         return self

@@ -86,6 +86,6 @@ class Keeper:
                 f"This state was saved by another rank, and lacks split {missing[0]}. With "
                 '`ranks="uneven"`, each rank loads its own state, or a list of those of all ranks. '
                 "`torch.distributed.checkpoint` keeps one copy of each key, so put the rank in the "
-                'key. A trainer stores one rank\'s state, so train with `ranks="pad"`'
+                'key. Under Lightning or the `Trainer`, train with `ranks="pad"`'
             )
         return saved

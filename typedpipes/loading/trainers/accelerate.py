@@ -6,15 +6,18 @@ and no others, get answers of their own. A real subclass of `DataLoader` would n
 Lightning would rebuild it.
 """
 
+import json
 import sys
 from collections.abc import Iterator
 from itertools import repeat
+from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset
 
+from typedpipes.loading.ranks import Policy
 from typedpipes.loading.schedule import Schedule
 from typedpipes.loading.trainers import hugging_face
 from typedpipes.loading.trainers.callers import module_of
@@ -24,11 +27,14 @@ from typedpipes.loading.trainers.skipping import after
 class Preparable[Out]:
     """The part of a loader that answers Accelerate."""
 
-    #: Makes `save_state` and `load_state` include a loader that was prepared.
-    use_stateful_dataloader = True
-
     device: torch.device | None
+    ranks: Policy | None
     _schedule: Schedule
+
+    @property
+    def use_stateful_dataloader(self) -> bool:
+        """Whether Accelerate may store the state itself, in one file for all ranks."""
+        return self.ranks != "uneven"
 
     def _batches(self) -> Iterator[Out]:
         raise NotImplementedError
@@ -57,7 +63,23 @@ def _prepare(loader: Preparable[Any], call: FrameType) -> bool:
     accelerator, is_placed = call.f_locals["self"], call.f_locals.get("device_placement")
     if loader.device is None and (accelerator.device_placement if is_placed is None else is_placed):
         loader.device = accelerator.device
+    if not loader.use_stateful_dataloader and loader not in accelerator._dataloaders:
+        _store_by_rank(loader._schedule, accelerator)
     return True
+
+
+def _store_by_rank(schedule: Schedule, accelerator: Any) -> None:
+    name = f"loader_{len(accelerator._dataloaders)}_rank_{accelerator.process_index}.json"
+
+    def save(_models: object, _weights: object, folder: str) -> None:
+        Path(folder, name).write_text(json.dumps(schedule.save()))
+
+    def load(_models: object, folder: str) -> None:
+        if (file := Path(folder, name)).exists():
+            schedule.load(json.loads(file.read_text()))
+
+    accelerator.register_save_state_pre_hook(save)
+    accelerator.register_load_state_pre_hook(load)
 
 
 def _stand_in(loader: Preparable[Any], skip: int) -> DataLoader[Any]:

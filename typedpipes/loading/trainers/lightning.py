@@ -7,7 +7,7 @@ end. And it hands the state back only if it believes that an epoch was interrupt
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Never
 
 from torch.utils.data import IterableDataset
 
@@ -38,17 +38,31 @@ def batches_for[T](
     loop, loaders = running.f_locals["self"].trainer.fit_loop, asking.f_locals["self"].iterables
     if loaders is not loop._combined_loader.flattened or loader not in loaders:
         return None
-    if not isinstance(loader.dataset, IterableDataset):
-        schedule.require_policy()  # Lightning gives a `DistributedSampler` only to torch's loader.
 
     progress = schedule.progress
-    trail = progress.reader if isinstance(progress.reader, Trail) else None
-    if trail and asking.f_code.co_name == "__next__":  # A longer loader beside it has not ended.
-        return trail.follow(schedule, start, loop)
-    if trail and progress.origin == "read":
-        is_new_epoch = running.f_code.co_name == "on_run_start"
-        progress.move_to(trail.place(is_over=is_new_epoch), "read")
+    if isinstance(trail := progress.reader, Trail):
+        if asking.f_code.co_name == "__next__":  # A longer loader beside it has not ended.
+            return trail.follow(schedule, start, loop)
+        if progress.origin == "read":
+            is_new_epoch = running.f_code.co_name == "on_run_start"
+            progress.move_to(trail.place(is_over=is_new_epoch), "read")
+    try:
+        if not isinstance(loader.dataset, IterableDataset):
+            schedule.require_policy()  # Only torch's loader is given a `DistributedSampler`.
+        progress.reader = trail = _new_trail(loader, schedule, loop)
+    except ValueError as error:
+        return _raising(error)
+    return trail.follow(schedule, start, loop)
 
+
+def _raising(error: Exception) -> Iterator[Never]:
+    """Lightning's clean-up hides an error from `iter()` behind one of its own."""
+    yield from ()
+    raise error
+
+
+def _new_trail(loader: object, schedule: Schedule, loop: Any) -> Trail:
+    """Put the loader where Lightning's next epoch begins."""
     # `estimated_stepping_batches` starts the loader before Lightning has restored its loops.
     stored = loop.trainer._checkpoint_connector._loaded_checkpoint.get("loops", {}).get("fit_loop")
     if stored:
@@ -59,13 +73,14 @@ def batches_for[T](
         states = loop._combined_loader_states_to_load if loop.is_resuming else []
         steps = loop.epoch_loop.batch_progress.total.processed
         epoch = loop.epoch_progress.current.processed
-    stateful = [each for each in loaders if hasattr(each, "load_state_dict")]
+    stateful = [
+        each for each in loop._combined_loader.flattened if hasattr(each, "load_state_dict")
+    ]
     if len(states) == len(stateful):
         _restore(schedule, states[stateful.index(loader)])
-    elif progress.origin == "new":  # As under `reload_dataloaders_every_n_epochs`.
+    elif schedule.progress.origin == "new":  # As under `reload_dataloaders_every_n_epochs`.
         schedule.set_epoch(epoch)
-    progress.reader = trail = Trail(progress.upcoming, loop.epoch_loop.batch_progress, steps)
-    return trail.follow(schedule, start, loop)
+    return Trail(schedule.progress.upcoming, loop.epoch_loop.batch_progress, steps)
 
 
 def _restore(schedule: Schedule, state: Any) -> None:
