@@ -1,4 +1,4 @@
-"""Run the races that have targets, print them as Markdown, and draw the chart."""
+"""Run the main races, print them as Markdown, and draw the chart."""
 
 import argparse
 import importlib

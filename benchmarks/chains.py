@@ -101,16 +101,11 @@ def races(_: Path) -> Iterator[Race]:
             "webdataset": lambda s=shuffle: with_webdataset(s),
             "torch DataPipes": lambda s=shuffle, source=theirs: by_methods(source, s),
         }
-        if shuffle:
-            name, targets = (
-                "map, filter, map, shuffle, batch",
-                {"webdataset": 2.5, "torch DataPipes": 25},
-            )
-        else:
-            name, targets = "map, filter, map, batch", {"hand-written loop": 1 / 1.35}
+        name = f"map, filter, map, {'shuffle, ' * shuffle}batch"
+        if not shuffle:
             contestants["torchdata.nodes"] = with_nodes
         shortened = dict.fromkeys(["torch DataPipes", "torchdata.nodes"], SLOW)
-        yield Race(name, COUNT, "element", contestants, sorted_elements, targets, shortened)
+        yield Race(name, COUNT, "element", contestants, sorted_elements, shortened)
 
     switched_off = runtime_validation_disabled()(iter)
     contestants = {
@@ -122,5 +117,4 @@ def races(_: Path) -> Iterator[Race]:
         COUNT,
         "element",
         contestants,
-        targets={"no decorator": 1 / 1.05},
     )

@@ -32,9 +32,7 @@ def default(name: str, sample: Callable[[int], object], count: int) -> Race:
         OURS: IterableWrapper(batches).collate,
         "default_collate": lambda: map(default_collate, batches),
     }
-    return Race(
-        f"collate of 64 {name}", count, "batch", contestants, targets={"default_collate": 3}
-    )
+    return Race(f"collate of 64 {name}", count, "batch", contestants)
 
 
 def padding(name: str, samples: list[dict[str, Any]], into: type, count: int) -> Race:
@@ -53,7 +51,7 @@ def padding(name: str, samples: list[dict[str, Any]], into: type, count: int) ->
         OURS: lambda: IterableWrapper(batches).collate(into=into, pad=0),
         "pad_sequence": lambda: map(field_by_field, batches),
     }
-    return Race(f"padding of {name}", count, "batch", contestants, targets={"pad_sequence": 2})
+    return Race(f"padding of {name}", count, "batch", contestants)
 
 
 def races(folder: Path) -> Iterator[Race]:

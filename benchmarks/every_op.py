@@ -4,6 +4,7 @@ Each time includes building the pipe. The figures are the peer's time as a multi
 """
 
 import argparse
+import importlib
 import multiprocessing
 import statistics
 import tempfile
@@ -17,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torchdata.datapipes
 from torch.utils.data import DataLoader
 
 import typedpipes
@@ -26,6 +26,10 @@ from benchmarks.op_cases import CASES, Case, inputs
 from benchmarks.racing import OURS, Race, in_order
 from typedpipes import DataLoader2, IterDataPipe, MapDataPipe
 from typedpipes.core.pipes.registry import registered
+
+# torchdata 0.9 imports this op, which torch has since removed. Its cases have another peer.
+vars(torch.utils.data.datapipes.iter).setdefault("RoutedDecoder", None)
+datapipes = importlib.import_module("torchdata.datapipes")
 
 SMALL, LARGE = 20, 20_000
 INTERFACES = ("method", "class", "DataLoader", "DataLoader2")
@@ -80,7 +84,7 @@ class Plain(torch.utils.data.IterableDataset[Any]):
 
 def race(name: str, case: Case, data: Any, interface: str, repeats: int) -> Race:
     library = Library(typedpipes, ByClass) if interface == "class" else Library(typedpipes)
-    theirs = Library(torchdata.datapipes)
+    theirs = Library(datapipes)
     loaders = {"DataLoader": DataLoader, "DataLoader2": DataLoader2}
 
     def ours() -> Any:

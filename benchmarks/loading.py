@@ -1,34 +1,18 @@
-"""Collating, and moving batches from workers."""
+"""Moving batches from workers."""
 
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch.utils.data import DataLoader, default_collate
+from torch.utils.data import DataLoader
 
 from benchmarks.racing import OURS, Race
 from typedpipes import DataLoader2
 from typedpipes.iter import IterableWrapper
 
 
-def collating() -> Race:
-    samples = [
-        {"label": n, "weight": n / 7, "box": np.full(4, n, np.float32), "ids": torch.full((16,), n)}
-        for n in range(64)
-    ]
-    batches = [samples] * 1000
-    contestants = {
-        OURS: IterableWrapper(batches).collate,
-        "default_collate": lambda: map(default_collate, batches),
-    }
-    return Race(
-        "collate of 64 dicts", len(batches), "batch", contestants, targets={"default_collate": 3}
-    )
-
-
-def transport(name: str, floats: int, count: int, target: float) -> Race:
+def transport(name: str, floats: int, count: int) -> Race:
     """Both loaders batch the same pipe of samples, each with three tensors."""
     size = 32
     image, mask = torch.rand(floats), torch.ones(8, dtype=torch.bool)
@@ -39,9 +23,7 @@ def transport(name: str, floats: int, count: int, target: float) -> Race:
         OURS: lambda: DataLoader2(pipe, size, num_workers=2),
         "DataLoader": lambda: DataLoader(pipe, size, num_workers=2, multiprocessing_context="fork"),
     }
-    return Race(
-        f"2 workers, batches of {name}", count, "batch", contestants, targets={"DataLoader": target}
-    )
+    return Race(f"2 workers, batches of {name}", count, "batch", contestants)
 
 
 def starting() -> Race:
@@ -59,12 +41,10 @@ def starting() -> Race:
         "epoch",
         contestants,
         outcome=lambda batches: [len(batch["id"]) for batch in batches],
-        targets={"DataLoader": 1},
     )
 
 
 def races(_: Path) -> Iterator[Race]:
-    yield collating()
-    yield transport("32 kB", 250, 3000, 25)
-    yield transport("10 MB", 78_000, 200, 1.5)
+    yield transport("32 kB", 250, 3000)
+    yield transport("10 MB", 78_000, 200)
     yield starting()

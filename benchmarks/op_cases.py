@@ -7,7 +7,7 @@ import json
 import os
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -108,7 +108,7 @@ def grouped(pairs: list[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
         group = groups.setdefault(key := os.path.splitext(pair[0])[0], [])
         group.append(pair)
         if len(group) == 2:
-            yield groups.pop(key)
+            yield sorted(groups.pop(key))
 
 
 def each_opened(read: Callable[[Any], Iterable[Any]]) -> Callable[[list[str]], Iterator[Any]]:
@@ -153,6 +153,7 @@ CASES = {
     ),
     "batch": Case(lambda w, d: w(d).batch(8)),
     "unbatch": Case(lambda w, d: w(d).unbatch(), "tokens"),
+    "starmap": Case(lambda w, d: w(d).starmap(slice), "pairs", lambda d: starmap(slice, d)),
     "collate": Case(lambda w, d: w(d).batch(8).collate(), "rows"),
     "rows2columnar": Case(lambda w, d: w(d).batch(8).rows2columnar(), "rows"),
     "pack": Case(lambda w, d: w(d).pack(128), "tokens", packed),
@@ -221,7 +222,10 @@ CASES = {
         "parquet",
         each_opened(lambda file: pyarrow.parquet.read_table(file).to_pylist()),
     ),
-    **{f"decode {kind}": Case(decoded, kind) for kind in ("txt", "json", "png")},
+    "decode txt": Case(
+        decoded, "txt", each_opened(lambda file: [(file.name, file.read().decode())])
+    ),
+    "decode json": Case(decoded, "json", each_opened(lambda file: [(file.name, json.load(file))])),
     "decode pt": Case(decoded, "pt", each_opened(lambda file: [(file.name, torch.load(file))])),
     "decode npy": Case(decoded, "npy", each_opened(lambda file: [(file.name, np.load(file))])),
     "decode wav": Case(with_audio, "wav", each_opened(audio)),

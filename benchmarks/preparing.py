@@ -78,7 +78,7 @@ def packing(typical: int) -> Race:
         "a numpy loop": lambda: packed_by_hand(documents),
     }
     name = f"pack arrays of about {typical} tokens"
-    return Race(name, len(documents), "document", contestants, targets={"a numpy loop": 0.5})
+    return Race(name, len(documents), "document", contestants)
 
 
 def races(folder: Path) -> Iterator[Race]:

@@ -41,8 +41,6 @@ class Race:
     contestants: dict[str, Callable[[], Iterable[Any]]]
     #: What must be equal among the contestants, given their elements.
     outcome: Callable[[Iterable[Any]], Any] = in_order
-    #: The ratio of a contestant's time to ours that we aim for.
-    targets: dict[str, float] = field(default_factory=dict)
     #: Contestants that get fewer elements, because they are too slow for all: by what factor.
     shortened: dict[str, int] = field(default_factory=dict)
 

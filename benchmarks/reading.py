@@ -60,19 +60,17 @@ def image_loader(shards: list[str], record: type, size: int) -> DataLoader2[Any]
     return DataLoader2(samples.batch(size).collate(), batch_size=None, num_workers=2, seed=0)
 
 
-def images(
-    name: str, shards: list[str], count: int, record: type, size: int, target: float
-) -> Race:
+def images(name: str, shards: list[str], count: int, record: type, size: int) -> Race:
     samples = wds.WebDataset(shards, shardshuffle=False).shuffle(1000).decode("torchrgb8")
     theirs = samples.to_tuple(*record.__annotations__).batched(size)
     contestants = {
         OURS: lambda: image_loader(shards, record, size),
         "webdataset": lambda: wds.WebLoader(theirs, batch_size=None, num_workers=2),
     }
-    return Race(name, count, "sample", contestants, sorted_samples, {"webdataset": target})
+    return Race(name, count, "sample", contestants, sorted_samples)
 
 
-def crops(folder: Path, width: int, height: int, count: int, target: float) -> Race:
+def crops(folder: Path, width: int, height: int, count: int) -> Race:
     """Decoding is what is timed, so neither side has workers."""
     photos = datasets.photos(width, height, "jpg")
     shards = datasets.write_shards(folder / f"crops-{width}", count, photos)
@@ -93,7 +91,7 @@ def crops(folder: Path, width: int, height: int, count: int, target: float) -> R
         peer: lambda: torch.utils.data.DataLoader(theirs, 16),
     }
     name = f"{width}x{height} JPEG shards to random 224 crops"
-    return Race(name, count, "sample", contestants, outline, {peer: target})
+    return Race(name, count, "sample", contestants, outline)
 
 
 def debug_and_resume(shards: list[str], count: int) -> Iterator[Race]:
@@ -101,9 +99,7 @@ def debug_and_resume(shards: list[str], count: int) -> Iterator[Race]:
         return image_loader(shards, Png, 64)
 
     contestants = {OURS: lambda: runtime_validation_enabled()(iter)(normal()), "normal run": normal}
-    yield Race(
-        "a debug run of the PNGs", count, "sample", contestants, targets={"normal run": 1 / 1.15}
-    )
+    yield Race("a debug run of the PNGs", count, "sample", contestants)
 
     stopped = normal()
     delivered = count // 64 * 9 // 10
@@ -124,7 +120,6 @@ def debug_and_resume(shards: list[str], count: int) -> Iterator[Race]:
         1,
         "run",
         contestants,
-        targets={"a whole epoch": 1 / 0.15},
     )
 
 
@@ -141,20 +136,20 @@ def tables(folder: Path) -> Iterator[Race]:
         OURS: lambda: IterableWrapper([jsonl]).open_files("b").parse_jsonl(into=datasets.Row),
         "json + pydantic": lambda: read(jsonl, lambda file: map(json.loads, file)),
     }
-    yield Race("JSON Lines with into=", count, "row", contestants, targets={"json + pydantic": 2})
+    yield Race("JSON Lines with into=", count, "row", contestants)
     table = datasets.write_csv(folder / "rows.csv", count)
     contestants = {
         OURS: lambda: IterableWrapper([table]).open_files("b").parse_csv_as_dict(into=datasets.Row),
         "csv + pydantic": lambda: read(table, csv.DictReader),
     }
-    yield Race("CSV with into=", count, "row", contestants, targets={"csv + pydantic": 2})
+    yield Race("CSV with into=", count, "row", contestants)
 
 
 def races(folder: Path) -> Iterator[Race]:
     yield raw_samples(folder)
     pngs = datasets.write_shards(folder / "png", 32_000, datasets.photos(32, 32, "png"))
-    yield images("32x32 PNG shards to batches, 2 workers", pngs, 32_000, Png, 64, 2)
+    yield images("32x32 PNG shards to batches, 2 workers", pngs, 32_000, Png, 64)
     yield from debug_and_resume(pngs, 32_000)
-    yield crops(folder, 500, 375, 256, 1.5)
-    yield crops(folder, 1600, 1200, 48, 3)
+    yield crops(folder, 500, 375, 256)
+    yield crops(folder, 1600, 1200, 48)
     yield from tables(folder)

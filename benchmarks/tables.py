@@ -70,8 +70,7 @@ def races(folder: Path) -> Iterator[Race]:
         HF: lambda: streamed.with_format("torch").iter(BATCH_SIZE),
         BY_HAND: lambda: by_hand(path),
     }
-    targets = {HF: 3, BY_HAND: 0.7}
-    yield Race("Parquet to batches of tensors", count, "row", contestants, targets=targets)
+    yield Race("Parquet to batches of tensors", count, "row", contestants)
 
     contestants = {
         OURS: lambda: files.parse_parquet(into=Batch, batch_size=BATCH_SIZE, shuffle=True),
@@ -93,4 +92,4 @@ def races(folder: Path) -> Iterator[Race]:
         OURS: lambda: IterableWrapper([rows]).open_files("b").parse_parquet(into=datasets.Row),
         "pyarrow + pydantic": validated,
     }
-    yield Race("Parquet with into=", count, "row", contestants, targets={"pyarrow + pydantic": 2})
+    yield Race("Parquet with into=", count, "row", contestants)

@@ -84,13 +84,11 @@ def race(name: str, hint: Any, values: list[Any]) -> Race:
         contestants["typeguard"] = lambda: with_shapes(
             check(each, BarePicture, **every_item) for each in few
         )
-    targets = {"pydantic": 0.9, "msgspec": 0.9, "typeguard": 50}
     return Race(
         f"validate: {name}",
         len(values),
         "element",
         contestants,
-        targets=targets,
         shortened={"typeguard": SLOW},
     )
 

@@ -5,13 +5,14 @@ import random
 import signal
 import threading
 import time
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
 import numpy as np
 import psutil
 import pytest
 import torch
 from kit import Numbers, eventually, load, resources, run_python, same
+from numpy.typing import NDArray
 from torch.utils.data import (
     BatchSampler,
     DataLoader,
@@ -145,6 +146,19 @@ def test_a_declared_type_builds_the_batch(wrap):
         list(DataLoader2(rows, 2, into=Tokens, collate_fn=lambda rows: rows[0]))
     with pytest.raises(ValueError, match="`pad` needs `into`"):
         DataLoader2(rows, pad=0)
+
+
+@pytest.mark.parametrize(
+    ("element", "batch"),
+    [
+        (Tokens, Tokens),
+        (list[int], list[int]),
+        (NDArray[np.float32], torch.Tensor),
+        (tuple[int], Any),
+    ],
+)
+def test_the_type_with_no_batch_size(element, batch):
+    assert DataLoader2(IterableWrapper([]).validate(element), None).element_type == batch
 
 
 def test_batches_arrive_on_the_device():

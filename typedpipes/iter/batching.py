@@ -73,7 +73,7 @@ class Batcher[T, Batch = DataChunk[T]](IterDataPipe[Batch], kind="flat_map", sav
         drop_last: bool,
         wrapper_class: Callable[[list[T]], Batch],
     ) -> None: ...
-    def __init__(
+    def __init__(  # type: ignore[misc]
         self,
         datapipe: Iterable[T],
         batch_size: int,

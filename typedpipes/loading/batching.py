@@ -1,12 +1,12 @@
 """How a loader turns elements into what it yields."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import batched
 from typing import Any
 
-from typedpipes.core.model.construction import method_names
+from typedpipes.core.model.construction import Construction, method_names, record_call
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.run.global_rng import PrivateRng, reseed_globals
 from typedpipes.core.run.rng import derive_seed
@@ -14,7 +14,7 @@ from typedpipes.hints import Hint, compile_check, mismatch
 from typedpipes.iter.batching import Batcher
 from typedpipes.iter.collating import Collator, batch_function
 from typedpipes.iter.mapping import Mapper
-from typedpipes.loading.conversion import convert
+from typedpipes.loading.conversion import convert, converted_type
 from typedpipes.loading.progress import Delivery, SplitState
 
 
@@ -39,7 +39,17 @@ class SplitBatcher[T](Batcher[T, list[T]], kind="flat_map", saves=True):
                 tail += batch
 
 
-method_names[SplitBatcher] = "batch"
+class Converter(Mapper[Any]):
+    """What a loader does with no `batch_size`: arrays become tensors, and tuples lists."""
+
+    def __init__(self, datapipe: IterDataPipe[Any]) -> None:
+        super().__init__(datapipe, convert)
+
+    def _element_type(self) -> Hint:
+        return converted_type(self.datapipe.element_type)
+
+
+method_names.update({SplitBatcher: "batch", Converter: "convert"})
 
 
 @dataclass(frozen=True)
@@ -51,6 +61,8 @@ class Batching:
     collate_fn: Callable[[Any], Any] | None
     into: Any = None
     pad: Any = None
+    #: The call that made the loader, which is where its stages were added.
+    call: Construction = field(default_factory=lambda: record_call((), {}), compare=False)
 
     @property
     def has_code(self) -> bool:
@@ -63,9 +75,10 @@ class Batching:
             drops = self.drop_last and tail is None
             pipe = batcher = SplitBatcher(pipe, self.size, **{"drop_last": True} if drops else {})
             batcher.tail = tail
+            self._adopt(batcher)
         collator: Any = Collator
         if self.size is None and self.into is None:
-            pipe = Mapper(pipe, self.finish)
+            pipe = Mapper(pipe, self.finish) if self.has_code else Converter(pipe)
         else:
             given = (
                 {"collate_fn": self.collate_fn}
@@ -75,8 +88,13 @@ class Batching:
             pipe = collator(
                 pipe, **{name: each for name, each in given.items() if each is not None}
             )
+        self._adopt(pipe)
         vars(pipe)["_runs_no_code"] = not self.has_code
         return pipe.validate(self.into) if self.has_code and self.into is not None else pipe
+
+    def _adopt(self, stage: IterDataPipe[Any]) -> None:
+        if construction := stage._construction:
+            construction.file, construction.line = self.call.file, self.call.line
 
     @cached_property
     def finish(self) -> Callable[[Any], Any]:

@@ -299,11 +299,9 @@ class DataLoader2[Out](Preparable[Out]):
     def __iter__(self) -> Iterator[Out]:
         """Start the next epoch, or go on from the state that was loaded."""
         arguments = self, self._schedule, self._batches
-        return (
-            lightning.batches_for(*arguments)
-            or hugging_face.batches_for(*arguments)
-            or self._batches()
-        )
+        for_trainer: Iterator[Out] | None
+        for_trainer = lightning.batches_for(*arguments) or hugging_face.batches_for(*arguments)
+        return for_trainer or self._batches()
 
     def _batches(self) -> Iterator[Out]:
         epoch, state = self._schedule.begin()

@@ -34,12 +34,12 @@ class _Global(NamedTuple):
 
 
 def _memory_of(generator: random.Random) -> memoryview:
-    """The Mersenne Twister inside the object. `getstate` would take as long as a small batch."""
+    """The twister inside a living object. `getstate` would take as long as a small batch."""
     start, end = object.__basicsize__, _random.Random.__basicsize__
     return memoryview((ctypes.c_char * (end - start)).from_address(id(generator) + start)).cast("B")
 
 
-_PYTHON: random.Random = vars(random)["_inst"]
+_PYTHON: Any = vars(random)["_inst"]
 _PYTHON_MEMORY = _memory_of(_PYTHON)
 
 
@@ -99,8 +99,9 @@ class PrivateRng:
     """Inside each `with` block, the global generators go on from where the last block ended."""
 
     def __init__(self, seed: int) -> None:
+        python = random.Random(seed)
         self._states: list[Any] = [
-            (_memory_of(python := random.Random(seed)).tobytes(), python.gauss_next),
+            (_memory_of(python).tobytes(), None),
             np.random.MT19937(seed),
             torch.Generator().manual_seed(seed).get_state(),
         ]

@@ -202,7 +202,7 @@ def _open_remote(url: str, options: Options, open_options: Options) -> IO[bytes]
 
 @dataclass(eq=False, repr=False)
 class _RemoteFile:
-    file: AbstractBufferedFile
+    file: Any  # A dataclass reads its annotations, and fsspec's class would import fsspec.
     known_size: int
     url: str
 
