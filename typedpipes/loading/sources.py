@@ -1,12 +1,13 @@
 """What a loader does differently for a pipe, another iterable dataset and a map-style dataset."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset
 
+from typedpipes.core.foreign import reader_for
 from typedpipes.core.model.chunk import batch_count
 from typedpipes.core.model.levels import Level
 from typedpipes.core.model.node import contract_of, graph_of
@@ -21,11 +22,12 @@ from typedpipes.core.run.stages import Stage
 from typedpipes.core.run.starting import planned
 from typedpipes.core.typecheck.edges import check_edges_once
 from typedpipes.iter.indexing import MapToIterConverter
+from typedpipes.iter.mapping import Mapper
 from typedpipes.iter.shuffling import Shuffler
 from typedpipes.loading.batching import Batching
 from typedpipes.loading.checkpoints.fingerprint import Describe, fingerprint
 from typedpipes.loading.fetching import Epoch, Fetcher, IndexFetcher, IterableFetcher, PipeFetcher
-from typedpipes.loading.progress import Layout
+from typedpipes.loading.progress import Layout, SplitState
 from typedpipes.map.sources import as_map_pipe
 
 type InitFn = Callable[[int], object] | None
@@ -51,8 +53,14 @@ def source_for(
         )
     if isinstance(dataset, IterDataPipe):
         return PipeSource(dataset, batching, shuffle=shuffle)
+    if reader_for(dataset):
+        return ForeignSource(dataset, batching, shuffle=shuffle)
     if shuffle or among_ranks:
-        raise ValueError("`shuffle` and `ranks` need a pipe: `IterableWrapper(dataset)`")
+        raise ValueError(
+            "`shuffle` and `ranks` need a pipe. Pass `IterableWrapper(dataset).sharding_filter()` "
+            "or, if the dataset calls `get_worker_info()`, "
+            "`IterableWrapper(dataset, splits_itself=True)`"
+        )
     return IterableSource(dataset, batching)
 
 
@@ -83,11 +91,14 @@ class IterableSource:
                 f"{splits} splits can't be divided among {world} ranks. The world sizes that work "
                 f"are {sizes}"
             )
-        if self.splits_itself and splits != carriers:
+        if self._splits_itself_in(layout) and splits != carriers:
             raise ValueError(
                 f"The dataset splits itself among workers, so it has {carriers} splits and not "
                 f"{splits}. Leave out `splits`, and resume on the same ranks and workers"
             )
+
+    def _splits_itself_in(self, layout: Layout) -> bool:
+        return self.splits_itself
 
     def joins_tails(self, layout: Layout, world: int) -> bool:
         """Whether the last, short batches of the splits are joined into whole ones."""
@@ -141,6 +152,10 @@ class IterableSource:
     def as_pipe(self) -> IterDataPipe[Any]:
         """A pipe of the elements, before they are batched."""
         return IterableWrapper(self.dataset)
+
+    def batches_as_pipe(self) -> IterDataPipe[Any]:
+        """A pipe of what the loader yields."""
+        return self.batching.of_pipe(self.as_pipe())
 
     @property
     def has_own_generator(self) -> bool:
@@ -209,6 +224,31 @@ class PipeSource(IterableSource):
         return self._pipe
 
 
+class ForeignSource(PipeSource):
+    """Another library's iterable dataset, which is read as a pipe. In format 1 it split itself."""
+
+    def __init__(self, dataset: Any, batching: Batching, *, shuffle: bool) -> None:
+        super().__init__(IterableWrapper(dataset), batching, shuffle=shuffle)
+        self.dataset = dataset
+
+    def fetcher(self, init_fn: InitFn) -> Fetcher:
+        return _ForeignFetcher(self.dataset, self._pipe, self.batching, init_fn)
+
+    def _splits_itself_in(self, layout: Layout) -> bool:
+        return layout.format == 1
+
+    def lengths(self, layout: Layout, world: int) -> list[int]:
+        if layout.splits == 1 or layout.format == 1:
+            return IterableSource.lengths(self, layout, world)
+        return super().lengths(layout, world)
+
+
+class _ForeignFetcher(PipeFetcher):
+    def _open(self, split: int, state: SplitState) -> Any:
+        fetcher = IterableFetcher if self.epoch.layout.format == 1 else PipeFetcher
+        return fetcher._open(self, split, state)
+
+
 class IndexedSource(IterableSource):
     """A map-style dataset, whose indices the main process draws."""
 
@@ -224,6 +264,7 @@ class IndexedSource(IterableSource):
         super().__init__(
             dataset, replace(batching, size=(batching.size or 1) if is_batched else None)
         )
+        self._has_batch_sampler = sampling["batch_sampler"] is not None
         is_ours = sampling["sampler"] is None and sampling["batch_sampler"] is None
         self._by_position = is_ours and isinstance(dataset, MapDataPipe)
 
@@ -251,3 +292,13 @@ class IndexedSource(IterableSource):
         return MapToIterConverter(
             as_map_pipe(self.dataset), None if self._by_position else self.sampler
         )
+
+    def batches_as_pipe(self) -> IterDataPipe[Any]:
+        if not self._has_batch_sampler:
+            return super().batches_as_pipe()
+        samples = Mapper(self.batch_sampler, partial(_fetch_batch, self.dataset))
+        return Mapper(samples, self.batching.finish)
+
+
+def _fetch_batch(dataset: Any, indices: Iterable[Any]) -> list[Any]:
+    return [dataset[index] for index in indices]

@@ -2,7 +2,9 @@
 
 import copy
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import islice
 from typing import Any, Protocol, overload
+from weakref import WeakKeyDictionary
 
 from typedpipes.core.model.arguments import function
 from typedpipes.core.model.failures import located
@@ -10,6 +12,7 @@ from typedpipes.core.model.node import WHOLE_ELEMENT, Need
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.passes import Pass, current_pass
 from typedpipes.core.run.settings import Settings
 from typedpipes.core.run.starting import run_with
 from typedpipes.core.typecheck.edges import column_type
@@ -17,6 +20,9 @@ from typedpipes.core.typecheck.element_types import item_type, needs_of
 from typedpipes.hints import Hint, describe, signature_of, substitute, type_arguments, type_of
 
 __all__ = ["IterToMapConverter", "SequenceWrapper"]
+
+#: The ids of the wrappers that have listed their keys in each pass.
+_listed_in: WeakKeyDictionary[Pass, set[int]] = WeakKeyDictionary()
 
 
 class Indexed[Out](Protocol):
@@ -61,9 +67,20 @@ class SequenceWrapper[T](MapDataPipe[T], kind="map"):
     def _index_order(self) -> Sequence[Any]:
         if not isinstance(self.sequence, Mapping):
             return super()._index_order()
-        if len(self._key_list) != len(self.sequence):
+        if self._keys_may_have_changed():
             self._key_list = list(self.sequence)
         return self._key_list
+
+    def _keys_may_have_changed(self) -> bool:
+        """Ops ask for the keys at each index, so all are read only once in a pass."""
+        keys, mapping, run = self._key_list, self.sequence, current_pass.get()
+        if run is not None and id(self) not in (listed := _listed_in.setdefault(run, set())):
+            listed.add(id(self))
+            return True
+        if len(keys) != len(mapping) or keys[:1] != list(islice(mapping, 1)):
+            return True
+        # A dict puts a key that is new, or has been moved, at its end.
+        return isinstance(mapping, dict) and keys[-1:] != list(islice(reversed(mapping), 1))
 
     def __getitem__(self, index: Any) -> T:
         element: T = self.sequence[index]

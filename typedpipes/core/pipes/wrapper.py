@@ -3,9 +3,11 @@
 import copy
 import gc
 import io
+import operator
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Sized
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set, Sized
+from contextlib import suppress
+from itertools import islice, pairwise, starmap
 from types import CellType
 from typing import Any, Literal
 
@@ -13,7 +15,10 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
+from typedpipes.core.foreign import reader_for
+from typedpipes.core.foreign.reader import is_loading
 from typedpipes.core.model.construction import stage_text
+from typedpipes.core.model.digests import content_of
 from typedpipes.core.model.node import Need, Node, attributes_of
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.run.passes import running
@@ -58,7 +63,11 @@ class IterableWrapper[T](IterDataPipe[T], kind="whole", scope="split", saves=Tru
         self._passes = _Counter()
         if isinstance(iterable, IterDataPipe):
             self.declare(kind="map")
-        elif not isinstance(iterable, (Node, *_ORDERED)):
+        elif reader := reader_for(iterable):
+            self.declare(saves=reader.seeks)
+            # Holding a function tells a run that this stage may draw random numbers.
+            self._read = type(reader).elements if reader.runs_code() else None
+        elif not isinstance(iterable, (Node, set, frozenset, *_ORDERED)):
             self.declare(kind=None, saves=False)
 
     def _source_holders(self) -> list[object]:
@@ -78,14 +87,28 @@ class IterableWrapper[T](IterDataPipe[T], kind="whole", scope="split", saves=Tru
             source = source()
         elif isinstance(source, Iterator) and not isinstance(source, Node):
             self._use_up()
-        if isinstance(source, set | frozenset) and run.stage.above_split:
-            raise TypeError(
-                f"{stage_text(self)}, wraps a set, whose order may differ between processes, so "
-                "it cannot be split. Wrap `sorted(...)` of it"
-            )
+        is_format_1 = run.stage.settings.format == 1
+        if isinstance(source, set | frozenset) and is_loading(run) and not is_format_1:
+            source = self._in_fixed_order(source)
         if self.deepcopy and not run.stage.inputs and not isinstance(source, Iterator):
             source = copy.deepcopy(source)
-        return _from(0 if run.stage.inputs else run.seek(), source)
+        if (reader := reader_for(source)) and not is_format_1:
+            return reader.as_it_is(run) if self.splits_itself else reader.elements(run)
+        return _from(0 if run.stage.inputs or reader else run.seek(), source)
+
+    def _in_fixed_order(self, items: Set[Any]) -> list[Any]:
+        """A set's own order differs between processes."""
+        with suppress(TypeError):
+            ordered = sorted(items)
+            if all(starmap(operator.lt, pairwise(ordered))):  # Sets of sets sort only in part.
+                return ordered
+        by_content = {content_of(item): item for item in items}
+        if len(by_content) < len(items):
+            raise TypeError(
+                f"{stage_text(self)}, wraps a set whose items can't be sorted, so its order may "
+                "differ between processes. Wrap `sorted(items, key=...)` instead"
+            )
+        return [by_content[content] for content in sorted(by_content)]
 
     def _use_up(self) -> None:
         if get_worker_info() is not None and _reads_a_file(self.iterable):
@@ -101,7 +124,14 @@ class IterableWrapper[T](IterDataPipe[T], kind="whole", scope="split", saves=Tru
             )
 
     def __len__(self) -> int:
-        return len(self.iterable) if isinstance(self.iterable, Sized) else super().__len__()
+        if not isinstance(self.iterable, Sized):
+            return super().__len__()
+        reader = None if self._part is None else reader_for(self.iterable)
+        if reader and not reader.has_even_shares():
+            raise TypeError(
+                f"How {stage_text(self)}, divides among splits is not known; see `.set_length()`"
+            )
+        return len(self.iterable)
 
 
 class _Counter:
