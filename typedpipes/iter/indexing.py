@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, KeysView
 from typing import Any
 
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
+from typedpipes.core.pipes.edits import protected
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import IterableWrapper, only_pipes
 from typedpipes.core.run.passes import running
@@ -35,6 +36,9 @@ class MapToIterConverter[T](IterDataPipe[T], kind="map"):
             self.indices.iterable = _Keys(self.datapipe)
 
     def __iter__(self) -> Iterator[T]:
+        return protected(self._fetched(), running(self))
+
+    def _fetched(self) -> Iterator[T]:
         source, run = self.datapipe, running(self)
         for index in self.indices:
             try:

@@ -363,7 +363,7 @@ class DataLoader2[Out](Preparable[Out]):
 
     def as_pipe(self) -> IterDataPipe[Out]:
         """The dataset and the batching as one pipe, to `explain`, `profile` or `check_types`."""
-        return self._source.batching.of_pipe(self._source.as_pipe(), None)
+        return self._source.batches_as_pipe()
 
     def observe(self, limit: int | None = None) -> Observation:
         """Read some batches in this process, and return what each stage really yields.

@@ -28,7 +28,7 @@ from typedpipes.loading.batching import Batching
 from typedpipes.loading.checkpoints.fingerprint import Describe, fingerprint
 from typedpipes.loading.fetching import Epoch, Fetcher, IndexFetcher, IterableFetcher, PipeFetcher
 from typedpipes.loading.progress import Layout, SplitState
-from typedpipes.map.sources import as_map_pipe
+from typedpipes.map.sources import as_map_pipe, start_trials
 
 type InitFn = Callable[[int], object] | None
 
@@ -264,6 +264,8 @@ class IndexedSource(IterableSource):
         super().__init__(
             dataset, replace(batching, size=(batching.size or 1) if is_batched else None)
         )
+        if batching.has_code and isinstance(dataset, MapDataPipe):
+            start_trials(dataset, batching.size or 1)
         self._has_batch_sampler = sampling["batch_sampler"] is not None
         is_ours = sampling["sampler"] is None and sampling["batch_sampler"] is None
         self._by_position = is_ours and isinstance(dataset, MapDataPipe)

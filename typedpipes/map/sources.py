@@ -8,10 +8,11 @@ from weakref import WeakKeyDictionary
 
 from typedpipes.core.model.arguments import function
 from typedpipes.core.model.failures import located
-from typedpipes.core.model.node import WHOLE_ELEMENT, Need
+from typedpipes.core.model.node import WHOLE_ELEMENT, Need, graph_of
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
+from typedpipes.core.pipes.edits import Trial
 from typedpipes.core.pipes.registry import functional_datapipe
-from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.pipes.wrapper import STORED, as_pipe
 from typedpipes.core.run.passes import Pass, current_pass
 from typedpipes.core.run.settings import Settings
 from typedpipes.core.run.starting import run_with
@@ -21,6 +22,8 @@ from typedpipes.hints import Hint, describe, signature_of, substitute, type_argu
 
 __all__ = ["IterToMapConverter", "SequenceWrapper"]
 
+#: How many elements are fetched as copies, which is more than most batches hold.
+_TRIED = 512
 #: The ids of the wrappers that have listed their keys in each pass.
 _listed_in: WeakKeyDictionary[Pass, set[int]] = WeakKeyDictionary()
 
@@ -38,7 +41,8 @@ class SequenceWrapper[T](MapDataPipe[T], kind="map"):
     >>> pipe["b"], list(pipe)
     (2, [1, 2])
 
-    Nothing is copied unless `deepcopy` is true.
+    A function below is tried on copies of the first elements that are fetched, and gets copies of
+    all if it edits one.
 
     Args:
         sequence: What to index.
@@ -53,6 +57,7 @@ class SequenceWrapper[T](MapDataPipe[T], kind="map"):
             )
         self.sequence: Any = copy.deepcopy(sequence) if deepcopy else sequence
         self._key_list: list[Any] = []
+        self._trial = Trial()
 
     def _source_holders(self) -> list[object]:
         return [self.sequence] if isinstance(self.sequence, MapDataPipe) else []
@@ -84,7 +89,7 @@ class SequenceWrapper[T](MapDataPipe[T], kind="map"):
 
     def __getitem__(self, index: Any) -> T:
         element: T = self.sequence[index]
-        return element
+        return self._trial.lend(element) if self._trial.is_open else element
 
     def __len__(self) -> int:
         return len(self.sequence)
@@ -92,7 +97,16 @@ class SequenceWrapper[T](MapDataPipe[T], kind="map"):
 
 def as_map_pipe[T](source: MapDataPipe[T]) -> MapDataPipe[T]:
     """The source of a one-input op, which may be anything that can be indexed."""
-    return source if isinstance(source, MapDataPipe) else SequenceWrapper(source)
+    pipe = source if isinstance(source, MapDataPipe) else SequenceWrapper(source)
+    start_trials(pipe)
+    return pipe
+
+
+def start_trials(pipe: MapDataPipe[Any], batch_size: int = 1) -> None:
+    """Have the wrappers above `pipe` find out whether a new reader edits their elements."""
+    for each, _ in graph_of(pipe).values():
+        if isinstance(each, SequenceWrapper) and isinstance(each.sequence, STORED):
+            each._trial = Trial(_TRIED + batch_size, each._trial.edited)
 
 
 @functional_datapipe("to_map_datapipe")

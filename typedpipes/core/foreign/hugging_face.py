@@ -91,7 +91,8 @@ class HuggingFaceStream(StreamReader):
 
     def as_it_is(self, run: Pass) -> Iterator[Any]:
         """The dataset's own share, in the order of the run's epoch."""
-        return iter(self._in_epoch(run))
+        elements: Iterator[Any] = iter(self._in_epoch(run))
+        return elements
 
     def _for_pass(self, run: Pass) -> Any:
         twin = self._in_epoch(run)

@@ -49,7 +49,8 @@ class Reader(ABC):
 
     def as_it_is(self, run: Pass) -> Iterator[Any]:
         """The outputs of a pass whose user has declared that the dataset divides itself."""
-        return iter(self.source)
+        elements: Iterator[Any] = iter(self.source)
+        return elements
 
 
 class StreamReader(Reader):

@@ -21,12 +21,15 @@ from typedpipes.core.model.construction import stage_text
 from typedpipes.core.model.digests import content_of
 from typedpipes.core.model.node import Need, Node, attributes_of
 from typedpipes.core.pipes.base import IterDataPipe
+from typedpipes.core.pipes.edits import protected
 from typedpipes.core.run.passes import running
 from typedpipes.core.typecheck.element_types import item_type
 from typedpipes.hints import Hint, describe, signature_of, type_of
 
 _INDEXED = (list, tuple, range, str, bytes, np.ndarray, torch.Tensor)
 _ORDERED = (*_INDEXED, deque, Sequence, Mapping, MappingView)
+#: The containers that hand out the same objects in every pass.
+STORED = (list, tuple, deque, dict, frozendict, MappingView, np.ndarray, torch.Tensor)
 
 
 class IterableWrapper[T](IterDataPipe[T], kind="whole", scope="split", saves=True):
@@ -35,9 +38,11 @@ class IterableWrapper[T](IterDataPipe[T], kind="whole", scope="split", saves=Tru
     >>> list(IterableWrapper(range(3))), list(IterableWrapper(lambda: (c for c in "ab")))
     ([0, 1, 2], ['a', 'b'])
 
-    An iterator can be read once; a second pass is an error. Nothing is copied unless `deepcopy`
-    is true. `splits_itself=True` says that the iterable divides its work through
-    `get_worker_info()`, and `splits_itself="ranks"` that it divides it among ranks too.
+    An iterator can be read once; a second pass is an error. A function below is tried on copies
+    of a list's first elements, and gets copies of all if it edits one. Datasets of Hugging Face,
+    webdataset and torch's DataPipes are divided among workers and ranks with no mark.
+    `splits_itself=True` says that the iterable divides its work through `get_worker_info()`, and
+    `splits_itself="ranks"` that it divides it among ranks too.
 
     Args:
         iterable: The elements, or a function that makes an iterable of them.
@@ -94,7 +99,8 @@ class IterableWrapper[T](IterDataPipe[T], kind="whole", scope="split", saves=Tru
             source = copy.deepcopy(source)
         if (reader := reader_for(source)) and not is_format_1:
             return reader.as_it_is(run) if self.splits_itself else reader.elements(run)
-        return _from(0 if run.stage.inputs or reader else run.seek(), source)
+        elements = _from(0 if run.stage.inputs or reader else run.seek(), source)
+        return protected(elements, run) if isinstance(source, STORED) else elements
 
     def _in_fixed_order(self, items: Set[Any]) -> list[Any]:
         """A set's own order differs between processes."""

@@ -80,6 +80,7 @@ def plan(
     graph: Graph, settings: Settings, borrowed: Mapping[int, Any], count: Callable[[Node, int], int]
 ) -> Stage:
     """Build the stages of one run, and return the last. `count` reads up to so many elements."""
+    settings.graph = graph
     vertices = _survey(graph, settings, borrowed)
     _make_room(vertices[-1].depth)
     branches: defaultdict[int, list[_Vertex]] = defaultdict(list)

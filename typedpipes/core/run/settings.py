@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from typedpipes.core.model.node import Graph
 from typedpipes.core.model.shard import WHOLE as WHOLE
 from typedpipes.core.model.shard import Shard as Shard
 from typedpipes.core.run.global_rng import PrivateRng
@@ -90,6 +91,8 @@ class Settings:
     format: int = FORMAT
     journal: Journal = field(default_factory=Journal)
 
+    #: Set by the planner: the pipes of the run.
+    graph: Graph = field(default_factory=dict)
     #: Set by the planner: what each pipe's seed is derived from, by the pipe's id.
     seed_keys: dict[int, int | str] = field(default_factory=dict)
     #: Set by the planner: ranks are split although each has a seed of its own.
