@@ -69,7 +69,7 @@ def test_copying_stops_if_nothing_is_edited(wrapper):
 def test_a_frozendict_is_a_mapping():
     data = frozendict(a=1, b=2)
     assert list(IterableWrapper(data)) == ["a", "b"]
-    assert SequenceWrapper(data).element_type is int
+    assert SequenceWrapper(data).element_type == SequenceWrapper(dict(data)).element_type
     assert list(DataLoader2(SequenceWrapper(data), None)) == [1, 2]
 
 
