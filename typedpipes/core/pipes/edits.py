@@ -71,7 +71,7 @@ def _differs(value: Any, twin: Any) -> bool:
     if isinstance(value, list | tuple):
         return len(value) != len(twin) or any(map(_differs, value, twin, strict=True))
     if isinstance(value, np.ndarray):
-        return value.shape != twin.shape or value.tobytes() != twin.tobytes()
+        return bool(value.shape != twin.shape or value.tobytes() != twin.tobytes())
     if isinstance(value, torch.Tensor):
         return not torch.equal(value, twin)
     if fields := _fields(value):
