@@ -144,7 +144,7 @@ def write_jsonl(
     )
 
 
-class Writer(IterDataPipe[tuple[int, Any]], kind="map"):
+class Writer(IterDataPipe[tuple[int, Any]], kind="map", draws=False):
     """The stage of a writer that workers share: it validates and encodes each element."""
 
     def __init__(self, datapipe: IterDataPipe[object], encoder: Encoder[Any]) -> None:

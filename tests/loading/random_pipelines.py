@@ -45,6 +45,22 @@ class OwnShuffle(Doubler):
             yield from random.sample(block, len(block))
 
 
+class LateShuffle(IterDataPipe, kind="whole"):
+    def __init__(self, source):
+        self.source, self.held = source, []
+
+    def __iter__(self):
+        self.held += self.source
+        yield from self.held[:10]
+        yield from random.sample(self.held[10:], len(self.held[10:]))
+
+
+class Noisy(Twice, kind="map"):
+    def __iter__(self):
+        for number in self.source:
+            yield number + draw(2)
+
+
 def draw(k):
     """A number below 5, from one of the three global generators."""
     if k % 3 == 0:
@@ -94,6 +110,8 @@ STEPS = {
     "branch_shuffle": lambda p, k: shuffled_branch(p, k, lambda n: n % 2),
     "declared": lambda p, k: Twice(p),
     "state_dict": lambda p, k: RunningSum(p),
+    "cache": lambda p, k: p.in_memory_cache(),
+    "lapped": lambda p, k: p.shuffle(buffer_size=k * k).map(abs).cycle(3),
     "user": lambda p, k: Doubler(p),
 }
 #: These draw, but keep the elements.
@@ -109,6 +127,7 @@ REORDERING = {
         .unbatch()
         .map(lambda pair: pair[0])
     ),
+    "declared_shuffle": lambda p, k: LateShuffle(p),
     "own_shuffle": lambda p, k: OwnShuffle(p),
 }
 #: These draw the elements or their values.
@@ -118,6 +137,7 @@ DRAWING = {
     "drawn_threads": lambda p, k: p.threadpool_map(lambda n: n + draw(k), scheduled_tasks=k),
     "drawn_filter": lambda p, k: p.filter(lambda n: draw(k) > 0),
     "drawn_flatmap": lambda p, k: p.flatmap(lambda n: (n + draw(k + j) for j in range(draw(k)))),
+    "declared_noise": lambda p, k: Noisy(p),
     "late_draw": lambda p, k: p.filter(lambda n: n < 25 or draw(k) > 1),
 }
 EVERY = STEPS | REORDERING | DRAWING

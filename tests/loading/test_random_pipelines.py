@@ -69,7 +69,8 @@ def test_code_that_draws_loses_and_repeats_nothing(root, recipe, splits):
 
 @settings(max_examples=120)
 @given(
-    recipe=recipes(EVERY) | recipes([*DRAWING, "shuffle", "cycle", "pack", "mixing", "filter"]),
+    recipe=recipes(EVERY)
+    | recipes([*DRAWING, "shuffle", "lapped", "cache", "pack", "mixing", "filter"]),
     options=st.fixed_dictionaries(
         {
             "splits": st.integers(1, 3),
@@ -107,7 +108,7 @@ def test_workers_only_carry_the_splits(root, recipe, workers, stop):
 @given(recipe=recipes([*STEPS, "random_map"]), total=st.integers(1, 3), data=st.data())
 def test_a_count_alone_gives_the_rest(root, recipe, total, data):
     def run(skip):
-        settings = Settings(seed=7, ranks=Shard(total - 1, total), private=True, repeats="order")
+        settings = Settings(seed=7, ranks=Shard(total - 1, total), private=True, repeats="replay")
         return list(run_with(pipe, settings, skip))
 
     pipe = build(recipe, root)

@@ -4,6 +4,7 @@ import signal
 from collections import Counter
 from itertools import islice
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -56,6 +57,13 @@ DATASETS = {
     "own_shuffle": lambda: (
         OwnShuffle(IterableWrapper(range(12)).sharding_filter()).prefetch().map(jitter)
     ),
+    "cropped": lambda: (
+        IterableWrapper(range(30))
+        .map(lambda n: [n] * random.randint(1, 4))
+        .max_token_bucketize(6, buffer_size=4)
+        .map(jitter)
+    ),
+    "cached_laps": lambda: IterableWrapper(range(9)).shuffle().in_memory_cache().cycle(2),
     "map_style": lambda: SequenceWrapper(range(11)).shuffle(),
     "list": lambda: list(range(11)),
 }
@@ -175,6 +183,9 @@ def test_state_from_another_loader_is_refused(other, message):
         other().load_state_dict(load(pipeline()).state_dict())
 
 
+CLIPS = [f"clips/{n}/video.mp4" for n in range(5)]
+
+
 def above(limit):
     return lambda n: n > limit
 
@@ -182,6 +193,8 @@ def above(limit):
 @pytest.mark.parametrize(
     ("before", "after"),
     [
+        (IterableWrapper(CLIPS), IterableWrapper(CLIPS[::-1])),
+        tuple(IterableWrapper([SimpleNamespace(n=n)]) for n in range(2)),
         (IterableWrapper(["a", "b"]), IterableWrapper(["b", "a"])),
         (IterableWrapper(np.arange(9)), IterableWrapper(np.arange(9)[::-1])),
         (SequenceWrapper(torch.arange(9)), SequenceWrapper(torch.arange(9).flip(0))),
@@ -465,7 +478,9 @@ def test_stored_checkpoints_still_resume(path):
 
 @pytest.mark.filterwarnings("ignore:.*set_vital")
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("name", ["shuffle", "uneven", "user", "global_random", "sampling"])
+@pytest.mark.parametrize(
+    "name", ["shuffle", "uneven", "user", "global_random", "sampling", "cropped"]
+)
 def test_torchdatas_stateful_loader(name, workers):
     def fresh(seed):
         torch.manual_seed(seed)
@@ -477,6 +492,40 @@ def test_torchdatas_stateful_loader(name, workers):
         resumed = fresh(position)
         resumed.load_state_dict(state)
         assert list(resumed) == [batch for batch, _ in steps[position:]]
+
+
+@pytest.mark.filterwarnings("ignore:.*set_vital")
+def test_a_state_of_torchdatas_loader_from_when_a_plain_pipe_had_none_of_its_own():
+    pipe = IterableWrapper(range(12)).map(jitter)
+    stopped_early, resumed = (StatefulDataLoader(pipe, None) for _ in range(2))
+    list(islice(stopped_early, 7))
+    state = stopped_early.state_dict()
+    state["fetcher_state"]["dataset_iter_state"] = None
+    resumed.load_state_dict(state)
+    assert list(resumed) == [7, 8, 9, 10, 11]
+
+
+def test_the_epoch_after_a_resume_is_whole():
+    class Undeclared(Cursor):
+        def __iter__(self):
+            return super().__iter__()
+
+    first, state = stopped(load(Undeclared(100).shuffle()), 60)
+    loader = load(Undeclared(100).shuffle())
+    loader.load_state_dict(state)
+    assert sorted(first + list(loader)) == sorted(loader) == list(range(1, 101))
+
+
+@pytest.mark.parametrize("warm", [True, False])
+def test_a_state_loads_whether_or_not_a_cache_is_full(warm):
+    def fresh(is_full):
+        cached = IterableWrapper(range(40)).filter(bool).in_memory_cache()
+        list(cached if is_full else ())
+        return load(cached.shuffle(), splits=2, seed=0)
+
+    whole, (first, state), loader = list(fresh(warm)), stopped(fresh(warm), 15), fresh(not warm)
+    loader.load_state_dict(state)
+    assert first + list(loader) == whole
 
 
 def test_an_iterable_dataset_that_shuffles_resumes():

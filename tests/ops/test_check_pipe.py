@@ -63,6 +63,7 @@ OPS = {
     "map": lambda _: N.map(show),
     "random_map": lambda _: N.random_map(lambda n, rng: n + 0 * rng.integers(9).item()),
     "threadpool_map": lambda _: N.threadpool_map(show),
+    "starmap": lambda _: N.enumerate().starmap(max),
     "flatmap": lambda _: N.flatmap(range),
     "map_batches": lambda _: N.map_batches(reversed, 5),
     "filter": lambda _: N.filter(bool).validate(int).header(7).enumerate(),

@@ -116,7 +116,7 @@ class _SharedPass:
         return RuntimeError(f"The shared source failed while another branch read: {self.failure}")
 
 
-class Branch[T](IterDataPipe[T], kind="flat_map"):
+class Branch[T](IterDataPipe[T], kind="flat_map", draws=False):
     """One of the pipes that a branching op returns."""
 
     datapipe: IterDataPipe[Any]

@@ -51,7 +51,9 @@ def _phases[T](source: Any, size: int, rng: Rng, run: Pass) -> Iterator[Iterable
         steps = max(0, total - size)
         slots = _holders(rng, min(size, total), steps)
         owed = slots[_last_order(rng, len(slots), steps)[done - steps :]]
-        yield run.refetch(source, owed.tolist(), total)[0]
+        rest, beyond = run.refetch(source, owed.tolist(), total)
+        deque(islice(beyond, 1), 0)  # The source gets to its end, as in a run that never stopped.
+        yield rest
         return
 
     if done:

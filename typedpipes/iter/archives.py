@@ -44,7 +44,9 @@ _CODECS: dict[str, Codec] = {
 
 
 @functional_datapipe("load_from_tar")
-class TarArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]], kind="flat_map", reads_files=True):
+class TarArchiveLoader(
+    IterDataPipe[tuple[str, IO[bytes]]], kind="flat_map", reads_files=True, draws=False
+):
     """Yield `(archive/member, stream)` for each file in each tar archive.
 
     >>> import pathlib, tarfile
@@ -88,7 +90,9 @@ class TarArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]], kind="flat_map", rea
 
 
 @functional_datapipe("load_from_zip")
-class ZipArchiveLoader(IterDataPipe[tuple[str, IO[bytes]]], kind="flat_map", reads_files=True):
+class ZipArchiveLoader(
+    IterDataPipe[tuple[str, IO[bytes]]], kind="flat_map", reads_files=True, draws=False
+):
     """Yield `(archive/member, stream)` for each file in each zip archive.
 
     >>> import zipfile
@@ -184,7 +188,7 @@ def _checksum(member: File, archive: str) -> int:
 
 
 @functional_datapipe("decompress")
-class Decompressor(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
+class Decompressor(IterDataPipe[tuple[str, IO[bytes]]], kind="map", draws=False):
     """Decompress each stream as it is read, from gzip, bz2, xz (`"lzma"`) or zstd.
 
     >>> import gzip, io
@@ -227,7 +231,9 @@ class Decompressor(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
 
 
 @functional_datapipe("check_hash")
-class HashChecker[DataT: (IO[bytes], bytes, str)](IterDataPipe[tuple[str, DataT]], kind="map"):
+class HashChecker[DataT: (IO[bytes], bytes, str)](
+    IterDataPipe[tuple[str, DataT]], kind="map", draws=False
+):
     """Pass on each `(path, data)` pair once its hash is the one in `hash_dict`, or else raise.
 
     >>> files = IterableWrapper([("a.txt", b"hello")])

@@ -35,7 +35,9 @@ def chunks[Chunk: list[Any]](
 
 
 @functional_datapipe("batch")
-class Batcher[T, Batch = DataChunk[T]](IterDataPipe[Batch], kind="flat_map", saves=True):
+class Batcher[T, Batch = DataChunk[T]](
+    IterDataPipe[Batch], kind="flat_map", saves=True, draws=False
+):
     """Group consecutive elements into lists of `batch_size`.
 
     >>> list(IterableWrapper(range(5)).batch(2))
@@ -106,7 +108,7 @@ class Batcher[T, Batch = DataChunk[T]](IterDataPipe[Batch], kind="flat_map", sav
 
 
 @functional_datapipe("unbatch")
-class UnBatcher[Out](IterDataPipe[Out], kind="flat_map"):
+class UnBatcher[Out](IterDataPipe[Out], kind="flat_map", draws=False):
     """Yield the items of each batch.
 
     >>> list(IterableWrapper([[0, 1], [2]]).unbatch())
@@ -177,7 +179,7 @@ def _items(value: Any, level: int) -> Iterator[Any]:
 
 
 @functional_datapipe("rows2columnar")
-class Rows2Columnar(IterDataPipe[dict[str, list[Any]]], kind="map"):
+class Rows2Columnar(IterDataPipe[dict[str, list[Any]]], kind="map", draws=False):
     """Turn each batch of rows into a dict of columns.
 
     >>> list(IterableWrapper([{"a": 1}, {"a": 2}]).batch(2).rows2columnar())

@@ -22,7 +22,7 @@ __all__ = ["BucketBatcher", "MaxTokenBucketizer"]
 
 
 @functional_datapipe("bucketbatch")
-class BucketBatcher[T](IterDataPipe[DataChunk[T]], kind="flat_map", random=True):
+class BucketBatcher[T](IterDataPipe[DataChunk[T]], kind="flat_map", random=True, draws=False):
     """Sort buckets of `batch_num` batches with `sort_key`, and cut them into batches.
 
     >>> list(IterableWrapper([3, 0, 2, 1]).bucketbatch(2, sort_key=sorted))
@@ -133,7 +133,7 @@ class _Measured(int):
 
 
 @functional_datapipe("max_token_bucketize")
-class MaxTokenBucketizer[T](IterDataPipe[DataChunk[T]], kind="flat_map", saves=True):
+class MaxTokenBucketizer[T](IterDataPipe[DataChunk[T]], kind="flat_map", saves=True, draws=False):
     """Batch the shortest elements of a buffer, up to `max_token_count` tokens a batch.
 
     >>> list(IterableWrapper(["aaa", "b", "cc", "dd"]).max_token_bucketize(4))

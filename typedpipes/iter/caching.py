@@ -35,7 +35,7 @@ class _Cache:
 
 
 @functional_datapipe("in_memory_cache")
-class InMemoryCacheHolder[T](IterDataPipe[T], kind="flat_map", fixed_input=True):
+class InMemoryCacheHolder[T](IterDataPipe[T], kind="flat_map", fixed_input=True, draws=False):
     """Keep the elements of the first complete pass, and yield them from memory after that.
 
     >>> cached = IterableWrapper(iter(range(3))).in_memory_cache()

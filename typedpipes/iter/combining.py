@@ -27,7 +27,7 @@ _STEPS = 2**53
 
 
 @functional_datapipe("concat")
-class Concater[T](IterDataPipe[T], kind="flat_map", saves=True):
+class Concater[T](IterDataPipe[T], kind="flat_map", saves=True, draws=False):
     """Yield the elements of each pipe, one pipe after another.
 
     >>> list(IterableWrapper([0, 1]).concat(IterableWrapper([2])))
@@ -54,7 +54,7 @@ class Concater[T](IterDataPipe[T], kind="flat_map", saves=True):
 
 
 @functional_datapipe("zip")
-class Zipper[Out](IterDataPipe[Out], kind="whole", scope="split", saves=True):
+class Zipper[Out](IterDataPipe[Out], kind="whole", scope="split", saves=True, draws=False):
     """Yield tuples with an element of each pipe, until the shortest ends.
 
     >>> list(IterableWrapper([0, 1, 2]).zip(IterableWrapper("ab")))
@@ -135,7 +135,7 @@ class Zipper[Out](IterDataPipe[Out], kind="whole", scope="split", saves=True):
 
 
 @functional_datapipe("zip_longest")
-class ZipperLongest[Out](IterDataPipe[Out], kind="whole", scope="split", saves=True):
+class ZipperLongest[Out](IterDataPipe[Out], kind="whole", scope="split", saves=True, draws=False):
     """Yield tuples with an element of each pipe, and `fill_value` for those that have ended.
 
     >>> list(IterableWrapper([0, 1]).zip_longest(IterableWrapper("a")))
@@ -184,7 +184,7 @@ class ZipperLongest[Out](IterDataPipe[Out], kind="whole", scope="split", saves=T
 
 
 @functional_datapipe("mux")
-class Multiplexer[T](IterDataPipe[T], kind="whole", scope="split", saves=True):
+class Multiplexer[T](IterDataPipe[T], kind="whole", scope="split", saves=True, draws=False):
     """Yield an element of each pipe in turn, for as many whole rounds as the shortest allows.
 
     >>> list(IterableWrapper([0, 1, 2]).mux(IterableWrapper([10, 11])))
@@ -204,7 +204,7 @@ class Multiplexer[T](IterDataPipe[T], kind="whole", scope="split", saves=True):
 
 
 @functional_datapipe("mux_longest")
-class MultiplexerLongest[T](IterDataPipe[T], kind="flat_map", saves=True):
+class MultiplexerLongest[T](IterDataPipe[T], kind="flat_map", saves=True, draws=False):
     """Yield an element of each pipe in turn, until all have ended.
 
     >>> list(IterableWrapper([0, 1, 2]).mux_longest(IterableWrapper([10])))
@@ -226,7 +226,7 @@ class MultiplexerLongest[T](IterDataPipe[T], kind="flat_map", saves=True):
         return sum(map(len, self.datapipes))
 
 
-class SampleMultiplexer[T](IterDataPipe[T], kind="flat_map", saves=True, random=True):
+class SampleMultiplexer[T](IterDataPipe[T], kind="flat_map", saves=True, random=True, draws=False):
     """Mix pipes at random, drawing from each in proportion to its weight, until all have ended.
 
     >>> sorted(SampleMultiplexer({IterableWrapper("aa"): 3, IterableWrapper("b"): 1}))

@@ -22,7 +22,7 @@ __all__ = ["Prefetcher", "ThreadPoolMapper"]
 
 
 @functional_datapipe("prefetch")
-class Prefetcher[T](IterDataPipe[T], kind="map", passes_through=True):
+class Prefetcher[T](IterDataPipe[T], kind="map", passes_through=True, draws=False):
     """Read up to `buffer_size` elements ahead, in a thread.
 
     >>> list(IterableWrapper(range(3)).prefetch(2))
@@ -51,7 +51,7 @@ class Prefetcher[T](IterDataPipe[T], kind="map", passes_through=True):
 
 
 @functional_datapipe("threadpool_map")
-class ThreadPoolMapper[Out](Mapper[Out], kind="map"):
+class ThreadPoolMapper[Out](Mapper[Out], kind="map", draws=False):
     """As `map`, with up to `scheduled_tasks` calls under way in `max_workers` threads.
 
     >>> list(IterableWrapper(range(3)).threadpool_map(str, max_workers=2))

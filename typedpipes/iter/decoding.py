@@ -24,7 +24,7 @@ __all__ = ["RoutedDecoder", "SampleDecoder", "WebDataset"]
 
 
 @functional_datapipe("webdataset")
-class WebDataset(IterDataPipe[dict[str, Any]], kind="whole", scope="file", saves=True):
+class WebDataset(IterDataPipe[dict[str, Any]], kind="whole", scope="file", saves=True, draws=False):
     """Join neighbouring `(path, data)` pairs that differ only in extension into a dict each.
 
     >>> files = IterableWrapper([("d/a.png", b"A"), ("d/a.cls", b"0"), ("d/b.png", b"B")])
@@ -65,7 +65,7 @@ class WebDataset(IterDataPipe[dict[str, Any]], kind="whole", scope="file", saves
 
 
 @functional_datapipe("decode")
-class SampleDecoder[T](IterDataPipe[T], kind="map"):
+class SampleDecoder[T](IterDataPipe[T], kind="map", draws=False):
     """Decode each sample of `webdataset()` to a validated record, or else each field by extension.
 
     >>> from typing import NamedTuple
@@ -150,7 +150,7 @@ class SampleDecoder[T](IterDataPipe[T], kind="map"):
 
 
 @functional_datapipe("routed_decode")
-class RoutedDecoder(IterDataPipe[tuple[str, Any]], kind="map"):
+class RoutedDecoder(IterDataPipe[tuple[str, Any]], kind="map", draws=False):
     """Decode each `(path, data)` pair with the first of `handlers` that takes its extension.
 
     >>> list(IterableWrapper([("a.json", b"[1]"), ("a.xyz", b"?")]).routed_decode())

@@ -38,7 +38,7 @@ _ROOTS_SHOWN = 3
 
 
 @functional_datapipe("list_files")
-class FileLister(IterDataPipe[str], kind="whole", scope="split"):
+class FileLister(IterDataPipe[str], kind="whole", scope="split", draws=False):
     """List the files in a folder, or in each of several, sorted by name.
 
     >>> from pathlib import Path
@@ -138,7 +138,7 @@ class FSSpecFileLister(FileLister):
 
 
 @functional_datapipe("shard_expand")
-class ShardExpander(IterDataPipe[str], kind="whole", scope="split"):
+class ShardExpander(IterDataPipe[str], kind="whole", scope="split", draws=False):
     """Expand each range of numbers in braces, including both of its ends.
 
     >>> list(IterableWrapper(["train-{08..10}.tar"]).shard_expand())
@@ -160,7 +160,7 @@ class ShardExpander(IterDataPipe[str], kind="whole", scope="split"):
 
 
 @functional_datapipe("open_files")
-class FileOpener(IterDataPipe[tuple[str, StreamT]], kind="map"):
+class FileOpener(IterDataPipe[tuple[str, StreamT]], kind="map", draws=False):
     """Pair each path or fsspec URL with a stream of the file's content.
 
     >>> from pathlib import Path
@@ -289,7 +289,7 @@ class FSSpecFileOpener(FileOpener[StreamT]):
 
 
 @functional_datapipe("read_from_stream")
-class StreamReader(IterDataPipe[tuple[str, AnyStr]], kind="map"):
+class StreamReader(IterDataPipe[tuple[str, AnyStr]], kind="map", draws=False):
     """Read each stream of `(path, stream)` pairs, whole or in pieces of size `chunk`.
 
     >>> from io import BytesIO

@@ -24,7 +24,7 @@ _TRACED = 100_000
 
 
 @functional_datapipe("groupby")
-class Grouper[Out](IterDataPipe[Out], kind="whole", scope="split"):
+class Grouper[Out](IterDataPipe[Out], kind="whole", scope="split", draws=False):
     """Gather the elements that have the same key, wherever they are in the stream.
 
     >>> list(IterableWrapper(["a1", "b1", "a2"]).groupby(lambda name: name[0], keep_key=True))
@@ -185,7 +185,12 @@ def _text_last[T](pairs: list[tuple[str, T]]) -> list[tuple[str, T]]:
 
 @functional_datapipe("group_by_key")
 class ByKeyGrouper[T](
-    IterDataPipe[DataChunk[tuple[str, T]]], kind="whole", scope="split", holds=_TRACED, saves=True
+    IterDataPipe[DataChunk[tuple[str, T]]],
+    kind="whole",
+    scope="split",
+    holds=_TRACED,
+    saves=True,
+    draws=False,
 ):
     """Gather `(path, data)` pairs into groups of `group_size`, by path without extension.
 
@@ -254,7 +259,7 @@ def _join_lines(lines: list[str]) -> str:
 
 @functional_datapipe("lines_to_paragraphs")
 class ParagraphAggregator[T](
-    IterDataPipe[tuple[str, T]], kind="whole", scope="file", holds=1, saves=True
+    IterDataPipe[tuple[str, T]], kind="whole", scope="file", holds=1, saves=True, draws=False
 ):
     """Join the `(path, line)` pairs between empty lines into `(path, paragraph)` pairs.
 

@@ -22,7 +22,7 @@ __all__ = ["HttpReader"]
 
 
 @functional_datapipe("read_from_http")
-class HttpReader(IterDataPipe[tuple[str, IO[bytes]]], kind="map"):
+class HttpReader(IterDataPipe[tuple[str, IO[bytes]]], kind="map", draws=False):
     """Pair each URL, less its credentials, with a stream of the response's body.
 
     >>> [url for url, body in HttpReader(["https://ann:secret@example.com/a.tar?token=abc"])]

@@ -13,7 +13,7 @@ __all__ = ["MapToIterConverter"]
 
 
 @functional_datapipe("to_iter_datapipe")
-class MapToIterConverter[T](IterDataPipe[T], kind="map"):
+class MapToIterConverter[T](IterDataPipe[T], kind="map", draws=False):
     """Yield the elements of a map-style pipe, or those at `indices`.
 
     >>> list(SequenceWrapper("abc").to_iter_datapipe([2, 0]))

@@ -45,7 +45,7 @@ class _Join:
 
 
 @functional_datapipe("zip_with_iter")
-class IterKeyZipper[Out](IterDataPipe[Out], kind="whole", scope="split"):
+class IterKeyZipper[Out](IterDataPipe[Out], kind="whole", scope="split", draws=False):
     """Pair each element with the element of `ref_datapipe` that has the same key.
 
     >>> names, sizes = IterableWrapper(["b", "a"]), IterableWrapper(["a=1", "b=2"])
@@ -171,7 +171,7 @@ class IterKeyZipper[Out](IterDataPipe[Out], kind="whole", scope="split"):
 
 
 @functional_datapipe("zip_with_map")
-class MapKeyZipper[Out](IterDataPipe[Out], kind="map"):
+class MapKeyZipper[Out](IterDataPipe[Out], kind="map", draws=False):
     """Pair each element with what a map-style pipe holds under the element's key.
 
     >>> labels = SequenceWrapper({"a": 1, "b": 2})

@@ -29,7 +29,7 @@ type Key = KeyPart | tuple[KeyPart, ...]
 
 
 @functional_datapipe("split_by_key")
-class KeySplitter[T](IterDataPipe[T], kind="flat_map"):
+class KeySplitter[T](IterDataPipe[T], kind="flat_map", draws=False):
     """Divide the elements into a pipe for each name in `weights`, by a stable hash of their keys.
 
     >>> users = IterableWrapper(["ann", "bob", "cy", "dee", "eve", "ann"])

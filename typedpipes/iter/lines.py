@@ -33,7 +33,7 @@ class LineOptions(TextOptions, total=False):
 
 
 @functional_datapipe("readlines")
-class LineReader[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
+class LineReader[Out](IterDataPipe[Out], kind="flat_map", reads_files=True, draws=False):
     r"""Yield each line of each `(path, stream)` pair, with its path.
 
     >>> from io import BytesIO
@@ -137,7 +137,7 @@ class LineReader[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
 
 
 @functional_datapipe("parse_jsonl")
-class JsonLinesParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
+class JsonLinesParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True, draws=False):
     r"""Yield the JSON value on each line of each `(path, stream)` pair, validated against `into`.
 
     >>> from io import BytesIO
@@ -221,7 +221,7 @@ class JsonLinesParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True)
 
 
 @functional_datapipe("parse_json_files")
-class JsonParser[Out](IterDataPipe[Out], kind="map"):
+class JsonParser[Out](IterDataPipe[Out], kind="map", draws=False):
     """Read each `(path, stream)` pair as one JSON document, and yield `(path, value)`.
 
     >>> from io import StringIO

@@ -29,7 +29,7 @@ class Module[T, U](Protocol):
     def __call__(self, x: Any, /) -> Any: ...
 
 
-class _Mapping[Out](IterDataPipe[Out], kind="flat_map"):
+class _Mapping[Out](IterDataPipe[Out], kind="flat_map", draws=False):
     """An op whose elements come from a function, and whose type `into` may declare."""
 
     _call: Call
@@ -60,7 +60,7 @@ def _disagreement(result: Hint, declared: Hint) -> str | None:
 
 
 @functional_datapipe("map")
-class Mapper[Out](_Mapping[Out], kind="map"):
+class Mapper[Out](_Mapping[Out], kind="map", draws=False):
     """Call a function on each element, or on some of its columns.
 
     >>> list(IterableWrapper([1, 2]).map(str))
@@ -187,7 +187,7 @@ class Mapper[Out](_Mapping[Out], kind="map"):
 
 
 @functional_datapipe("starmap")
-class StarMapper[Out](_Mapping[Out], kind="map"):
+class StarMapper[Out](_Mapping[Out], kind="map", draws=False):
     """Call a function on each tuple, with its items as the arguments.
 
     >>> list(IterableWrapper([("ab", 2), ("c", 3)]).starmap(lambda text, n: text * n))
@@ -258,7 +258,7 @@ class StarMapper[Out](_Mapping[Out], kind="map"):
 
 
 @functional_datapipe("random_map")
-class RandomMapper[U](_Mapping[U], kind="map", random=True):
+class RandomMapper[U](_Mapping[U], kind="map", random=True, draws=False):
     """Call `fn(element, rng)` with a numpy generator that is seeded for this element and epoch.
 
     >>> noisy = IterableWrapper([10, 20]).random_map(lambda n, rng: n + rng.random(), seed=0)
@@ -309,7 +309,7 @@ class RandomMapper[U](_Mapping[U], kind="map", random=True):
 
 
 @functional_datapipe("flatmap")
-class FlatMapper[Out](_Mapping[Out], kind="flat_map"):
+class FlatMapper[Out](_Mapping[Out], kind="flat_map", draws=False):
     """Call a function on each element, and yield the items of each result.
 
     >>> list(IterableWrapper(["a b", "c"]).flatmap(str.split))
@@ -396,7 +396,7 @@ def _all_of(*columns: Any) -> tuple[Any, ...]:
 
 
 @functional_datapipe("map_batches")
-class BatchMapper[U](_Mapping[U], kind="flat_map", saves=True):
+class BatchMapper[U](_Mapping[U], kind="flat_map", saves=True, draws=False):
     """Call a function on lists of `batch_size` elements, and yield the items of each result.
 
     >>> list(IterableWrapper(range(5)).map_batches(lambda ns: [n * 2 for n in ns], 2))

@@ -74,7 +74,7 @@ class Filling(TypedDict, total=False):
 
 
 @functional_datapipe("pack")
-class Packer[Out](IterDataPipe[Out], kind="flat_map", holds=1, saves=True):
+class Packer[Out](IterDataPipe[Out], kind="flat_map", holds=1, saves=True, draws=False):
     """Join documents of tokens end to end, and cut them into blocks of `length`.
 
     >>> list(IterableWrapper([[1, 2, 3], [4, 5]]).pack(2))

@@ -24,7 +24,7 @@ type Verdict = bool | np.bool_ | torch.Tensor
 
 
 @functional_datapipe("filter")
-class Filter[Out](IterDataPipe[Out], kind="flat_map"):
+class Filter[Out](IterDataPipe[Out], kind="flat_map", draws=False):
     """Keep the elements for which a function returns true.
 
     >>> list(IterableWrapper(range(5)).filter(lambda n: n % 2 == 0))
@@ -126,7 +126,7 @@ def _is_true(verdict: object) -> bool:
 
 
 @functional_datapipe("header")
-class Header[T](IterDataPipe[T], kind="whole", scope="split", saves=True):
+class Header[T](IterDataPipe[T], kind="whole", scope="split", saves=True, draws=False):
     """Keep the first `limit` elements, or all of them with None.
 
     >>> list(IterableWrapper(range(100)).header(3))

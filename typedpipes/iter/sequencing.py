@@ -14,7 +14,7 @@ __all__ = ["Cycler", "Enumerator", "LengthSetter", "Repeater"]
 
 
 @functional_datapipe("cycle")
-class Cycler[T](IterDataPipe[T], kind="flat_map", saves=True):
+class Cycler[T](IterDataPipe[T], kind="flat_map", saves=True, draws=False):
     """Read the source `count` times, or for ever.
 
     >>> list(IterableWrapper([0, 1]).cycle(2))
@@ -53,7 +53,7 @@ class Cycler[T](IterDataPipe[T], kind="flat_map", saves=True):
 
 
 @functional_datapipe("repeat")
-class Repeater[T](IterDataPipe[T], kind="flat_map"):
+class Repeater[T](IterDataPipe[T], kind="flat_map", draws=False):
     """Yield each element `times` times in a row.
 
     >>> list(IterableWrapper([0, 1]).repeat(2))
@@ -79,7 +79,9 @@ class Repeater[T](IterDataPipe[T], kind="flat_map"):
 
 
 @functional_datapipe("enumerate")
-class Enumerator[T](IterDataPipe[tuple[int, T]], kind="whole", scope="split", saves=True):
+class Enumerator[T](
+    IterDataPipe[tuple[int, T]], kind="whole", scope="split", saves=True, draws=False
+):
     """Pair each element with its position.
 
     >>> list(IterableWrapper("ab").enumerate(1))
@@ -105,7 +107,7 @@ class Enumerator[T](IterDataPipe[tuple[int, T]], kind="whole", scope="split", sa
 
 
 @functional_datapipe("set_length")
-class LengthSetter[T](IterDataPipe[T], kind="map", passes_through=True):
+class LengthSetter[T](IterDataPipe[T], kind="map", passes_through=True, draws=False):
     """Give a pipe the length that you know it has. The elements are unchanged.
 
     >>> len(IterableWrapper(range(10)).filter(lambda n: n < 3).set_length(3))

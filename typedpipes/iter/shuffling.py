@@ -22,7 +22,7 @@ __all__ = ["InBatchShuffler", "Sampler", "Shuffler"]
 
 @functional_datapipe("shuffle")
 class Shuffler[Out](
-    IterDataPipe[Out], kind="flat_map", saves=True, random=True, passes_through=True
+    IterDataPipe[Out], kind="flat_map", saves=True, random=True, passes_through=True, draws=False
 ):
     """Shuffle the elements through a buffer of `buffer_size`.
 
@@ -87,7 +87,9 @@ class Shuffler[Out](
 
 
 @functional_datapipe("in_batch_shuffle")
-class InBatchShuffler[T](IterDataPipe[DataChunk[T]], kind="flat_map", saves=True, random=True):
+class InBatchShuffler[T](
+    IterDataPipe[DataChunk[T]], kind="flat_map", saves=True, random=True, draws=False
+):
     """Shuffle the items inside each batch.
 
     >>> [sorted(batch) for batch in IterableWrapper(range(4)).batch(2).in_batch_shuffle()]

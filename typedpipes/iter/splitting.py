@@ -20,7 +20,7 @@ __all__ = ["RandomSplitter", "ShardingFilter"]
 
 
 @functional_datapipe("sharding_filter")
-class ShardingFilter[T](IterDataPipe[T], kind="map", passes_through=True):
+class ShardingFilter[T](IterDataPipe[T], kind="map", passes_through=True, draws=False):
     """Mark the place where workers and ranks divide the stream, each taking every n-th element.
 
     >>> from torch.utils.data import DataLoader
@@ -76,7 +76,7 @@ class ShardingFilter[T](IterDataPipe[T], kind="map", passes_through=True):
 
 
 @functional_datapipe("random_split")
-class RandomSplitter[T](IterDataPipe[T], kind="whole", fixed_input=True, saves=True):
+class RandomSplitter[T](IterDataPipe[T], kind="whole", fixed_input=True, saves=True, draws=False):
     """Divide the elements at random into a pipe for each key of `weights`, or just for `target`.
 
     >>> train, valid = IterableWrapper(range(10)).random_split({"train": 4, "valid": 1}, seed=0)

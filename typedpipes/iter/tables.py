@@ -51,7 +51,7 @@ class CsvDictOptions(CsvOptions, total=False):
 
 
 @functional_datapipe("parse_csv")
-class CSVParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
+class CSVParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True, draws=False):
     r"""Yield each row of each `(path, stream)` pair as a list of its cells.
 
     >>> from io import BytesIO
@@ -141,7 +141,7 @@ class CSVParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
 
 
 @functional_datapipe("parse_csv_as_dict")
-class CSVDictParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
+class CSVDictParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True, draws=False):
     r"""Yield each row of each `(path, stream)` pair as a dict by header, or as a record `into`.
 
     >>> from io import BytesIO
@@ -281,7 +281,7 @@ class ParquetOptions(TypedDict, total=False):
 
 
 @functional_datapipe("parse_parquet")
-class ParquetParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True):
+class ParquetParser[Out](IterDataPipe[Out], kind="flat_map", reads_files=True, draws=False):
     """Yield the rows of each binary `(path, stream)` pair, singly or in batches of columns.
 
     >>> import pyarrow.parquet

@@ -18,7 +18,7 @@ from typedpipes.loading.conversion import convert, converted_type
 from typedpipes.loading.progress import Delivery, SplitState
 
 
-class SplitBatcher[T](Batcher[T, list[T]], kind="flat_map", saves=True):
+class SplitBatcher[T](Batcher[T, list[T]], kind="flat_map", saves=True, draws=False):
     """A split's batches. Given a `tail`, it puts the elements of a last, short batch there."""
 
     tail: list[T] | None = None

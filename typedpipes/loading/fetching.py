@@ -35,7 +35,7 @@ from typedpipes.loading.batching import Batching
 from typedpipes.loading.progress import Layout, SplitState
 from typedpipes.loading.workers.remote_errors import RemoteError
 
-#: A split reports its position no more often than this. A resume makes up the difference.
+#: A split in a worker reports its position no more often than this. A resume makes up the difference.
 _SECONDS_BETWEEN_REPORTS = 0.005
 _END = sentinel("_END")
 
@@ -76,7 +76,8 @@ class Epoch(NamedTuple):
             shuffle=self.shuffle,
             private=True,
             saves=True,
-            repeats="values",
+            repeats="anywhere",
+            split_at=self.layout.split_at,
             format=self.layout.format,
         )
 
@@ -167,8 +168,7 @@ class IterableFetcher(Fetcher):
         if stream.report and ((now := perf_counter()) >= stream.due or batch is _END):
             report = stream.report()
             stream.reports += 1
-            is_cheap = self.epoch.worker is None and self.batching.size is not None
-            if stream.reports > COMPARED and not is_cheap:  # Until then the digests are growing.
+            if self.epoch.worker and stream.reports > COMPARED:  # Until then the digests grow.
                 stream.due = now + _SECONDS_BETWEEN_REPORTS
         return (END, stream.tail, report) if batch is _END else (BATCH, batch, report)
 

@@ -33,6 +33,8 @@ class Layout(NamedTuple):
     format: int
     #: Splits yield elements, which the main process batches.
     outside: bool
+    #: The numbers of the stages at which a checkpoint's stream was divided, if it says.
+    split_at: tuple[int, ...] = ()
 
 
 @dataclass

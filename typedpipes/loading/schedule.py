@@ -104,7 +104,7 @@ class Schedule:
         self._keeper.begin(state)
         if self.group:
             done = [each.delivered for each in state.splits.values()] if known is not own else []
-            place = derive_seed(epoch.seed, epoch.number, *layout, *done)
+            place = derive_seed(epoch.seed, epoch.number, *layout[:3], *done)
             self._keeper.agree(compare_notes(self.group, place, self._keeper.pipeline))
         return epoch, state
 

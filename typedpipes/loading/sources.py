@@ -189,7 +189,12 @@ class PipeSource(IterableSource):
     def _plan(self, layout: Layout, world: int, split: int) -> Stage:
         ranks, workers = Shard(split % world, world), Shard(split // world, layout.splits // world)
         settings = Settings(
-            seed=0, ranks=ranks, workers=workers, private=True, format=layout.format
+            seed=0,
+            ranks=ranks,
+            workers=workers,
+            private=True,
+            format=layout.format,
+            split_at=layout.split_at,
         )
         return planned(self._pipe, settings)
 

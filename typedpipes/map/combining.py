@@ -13,7 +13,7 @@ __all__ = ["Concater", "Zipper"]
 
 
 @functional_datapipe("concat")
-class Concater[T](MapDataPipe[T], kind="map"):
+class Concater[T](MapDataPipe[T], kind="map", draws=False):
     """Number the elements of the pipes one after another.
 
     >>> SequenceWrapper([1, 2]).concat(SequenceWrapper([3, 4]))[-1]
@@ -38,7 +38,7 @@ class Concater[T](MapDataPipe[T], kind="map"):
 
 
 @functional_datapipe("zip")
-class Zipper[Out](MapDataPipe[Out], kind="map"):
+class Zipper[Out](MapDataPipe[Out], kind="map", draws=False):
     """Give a tuple of what each pipe has at an index. It is as long as the shortest.
 
     >>> SequenceWrapper([1, 2, 3]).zip(SequenceWrapper("ab"))[-1]

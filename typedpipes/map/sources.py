@@ -34,7 +34,7 @@ class Indexed[Out](Protocol):
     def __getitem__(self, index: int, /) -> Out: ...
 
 
-class SequenceWrapper[T](MapDataPipe[T], kind="map"):
+class SequenceWrapper[T](MapDataPipe[T], kind="map", draws=False):
     """Make a map-style pipe of a sequence, a mapping or a dataset.
 
     >>> pipe = SequenceWrapper({"a": 1, "b": 2})
@@ -110,7 +110,7 @@ def start_trials(pipe: MapDataPipe[Any], batch_size: int = 1) -> None:
 
 
 @functional_datapipe("to_map_datapipe")
-class IterToMapConverter[V](MapDataPipe[V], kind="map"):
+class IterToMapConverter[V](MapDataPipe[V], kind="map", draws=False):
     """Read a stream of `(key, value)` pairs into memory, on first use, to index it by key.
 
     >>> IterableWrapper([("a", 1), ("b", 2)]).to_map_datapipe()["b"]

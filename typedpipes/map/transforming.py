@@ -43,7 +43,7 @@ def _itself(element: Any) -> Any:
 
 
 @functional_datapipe("map")
-class Mapper[U](MapDataPipe[U], kind="map"):
+class Mapper[U](MapDataPipe[U], kind="map", draws=False):
     """Call a function on each element as it is fetched.
 
     >>> SequenceWrapper([1, 2]).map(str)[1]
@@ -79,7 +79,7 @@ class Mapper[U](MapDataPipe[U], kind="map"):
 
 
 @functional_datapipe("batch")
-class Batcher[T](MapDataPipe[DataChunk[T]], kind="map"):
+class Batcher[T](MapDataPipe[DataChunk[T]], kind="map", draws=False):
     """Group consecutive elements into lists of `batch_size`.
 
     >>> SequenceWrapper(range(5)).batch(2)[-1]
@@ -118,7 +118,7 @@ class Batcher[T](MapDataPipe[DataChunk[T]], kind="map"):
 
 
 @functional_datapipe("shuffle")
-class Shuffler[T](MapDataPipe[T], kind="map", random=True):
+class Shuffler[T](MapDataPipe[T], kind="map", random=True, draws=False):
     """Put the elements, or those at `indices`, in a random order.
 
     >>> pipe = SequenceWrapper("abc").shuffle(seed=0)

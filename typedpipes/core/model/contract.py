@@ -19,6 +19,7 @@ class Terms(TypedDict, total=False):
     reads_files: bool
     endless: bool
     saves: bool
+    draws: bool
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -44,6 +45,8 @@ class Contract:
     endless: bool = False
     #: It notes its own save points, through `running(self)`.
     saves: bool = False
+    #: Its own loop may draw from the global generators of `random`, numpy and torch.
+    draws: bool = True
 
     def __post_init__(self) -> None:
         if self.kind not in (None, "map", "flat_map", "whole"):

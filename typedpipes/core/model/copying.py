@@ -40,7 +40,8 @@ def with_own_state(root: Node) -> Any:
 def _may_keep_state(pipe: Node) -> bool:
     terms = contract_of(pipe)
     is_stateless = terms.kind == "map" or (terms.kind == "flat_map" and not terms.holds)
-    return pipe._is_iter_pipe and (has_state_dict(pipe) or not (is_stateless or terms.saves))
+    may = terms.kind is None or has_state_dict(pipe) or (terms.draws and not is_stateless)
+    return pipe._is_iter_pipe and may
 
 
 def _copied(value: object) -> object:

@@ -1,40 +1,57 @@
 """What a value holds, as bytes that are the same in any process and from any folder."""
 
+import io
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import is_dataclass
 from enum import Enum
+from itertools import takewhile
+from operator import eq
 
 import numpy as np
 import torch
 
-from typedpipes.core.model.node import attributes_of
+from typedpipes.core.model.node import Node
 
 _SCALARS = (type(None), bool, int, float, complex, range)
 _MOST_BYTES = 4096
 
 
-def content_of(value: object, items: int = 32, depth: int = 3) -> bytes:
-    """A sample of the value: up to `items` of a container's. Unknown objects count by class."""
-    if type(value) in _SCALARS or isinstance(value, Enum):
-        return ascii(value).encode()
-    if isinstance(value, str | os.PathLike):
-        return ascii(without_folder(os.fsdecode(value))[:_MOST_BYTES]).encode()
-    if isinstance(value, bytes | bytearray):
-        return bytes(value[:_MOST_BYTES])
-    if isinstance(value, np.generic):
-        return content_of(value.item())
-    parts: Sequence[object] = ()
-    size: object = None
-    if isinstance(value, np.ndarray | torch.Tensor):
-        size, parts = tuple(value.shape), _some_numbers(value, items)
-    elif isinstance(value, Mapping | list | tuple) and depth:
-        every = list(value.items()) if isinstance(value, Mapping) else value
-        size, parts = len(every), every[:: len(every) // items + 1]
-    elif is_dataclass(value) and not isinstance(value, type) and depth:
-        parts = list(attributes_of(value).values())
-    inner = (content_of(part, 32, depth - 1) for part in parts)
-    return b"%s%a(%s)" % (type(value).__name__.encode(), size, b",".join(inner))
+class Contents:
+    """Samples a series of values. A path counts by where it lies from the first path among them."""
+
+    def __init__(self) -> None:
+        self._folder: list[str] | None = None
+
+    def of(self, value: object, items: int = 32, depth: int = 3) -> bytes:
+        """Up to `items` of a container's parts, or an object's public attributes."""
+        if type(value) in _SCALARS or isinstance(value, Enum):
+            return ascii(value).encode()
+        if isinstance(value, str | os.PathLike):
+            return ascii(self._relative(os.fsdecode(value)[:_MOST_BYTES])).encode()
+        if isinstance(value, bytes | bytearray):
+            return bytes(value[:_MOST_BYTES])
+        if isinstance(value, np.generic):
+            return self.of(value.item())
+        parts: Sequence[object] = ()
+        size: object = None
+        if isinstance(value, np.ndarray | torch.Tensor):
+            size, parts = tuple(value.shape), _some_numbers(value, items)
+        elif isinstance(value, Mapping | list | tuple) and depth:
+            every = list(value.items()) if isinstance(value, Mapping) else value
+            size, parts = len(every), every[:: len(every) // items + 1]
+        elif depth and not (callable(value) or isinstance(value, io.IOBase | Node)):
+            names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
+            parts = [getattr(value, name, None) for name in names[:items] if name[0] != "_"]
+        inner = (self.of(part, 32, depth - 1) for part in parts)
+        return b"%s%a(%s)" % (type(value).__name__.encode(), size, b",".join(inner))
+
+    def _relative(self, text: str) -> str:
+        if "/" not in text or "\n" in text:
+            return text
+        *folder, name = text.partition("?")[0].rstrip("/").split("/")
+        self._folder = folder if self._folder is None else self._folder
+        shared = len(list(takewhile(bool, map(eq, folder, self._folder, strict=False))))
+        return "/".join([*folder[shared:], name])
 
 
 def without_folder(text: str) -> str:

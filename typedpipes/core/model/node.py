@@ -125,7 +125,8 @@ def has_functions(pipe: Node) -> bool:
 
     if vars(pipe).get("_runs_no_code"):
         return False
-    return contract_of(pipe).kind is None or any(starmap(is_code, vars(pipe).items()))
+    terms = contract_of(pipe)
+    return terms.kind is None or terms.draws or any(starmap(is_code, vars(pipe).items()))
 
 
 def pipes_in(value: object, depth: int = _DEPTH) -> Iterator[Node]:

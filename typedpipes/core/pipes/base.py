@@ -104,6 +104,7 @@ class Pipe(Node, metaclass=PipeMeta):
             reads_files: Each input is a file, and the outputs are its records.
             endless: It reads its input again and again.
             saves: It notes its own save points.
+            draws: Its own loop may draw from the global generators.
         """
         vars(self)["_contract"] = replace(self._contract, **terms)
 
@@ -353,7 +354,7 @@ class MapDataPipe(Pipe, Dataset[T_co], Iterable[T_co], _MapMethods):
         return iter(Items(self))
 
 
-class Items(IterDataPipe[T_co], kind="whole", scope="split"):
+class Items(IterDataPipe[T_co], kind="whole", scope="split", draws=False):
     """The run in which a map-style pipe is read, which gives its shuffles their seed."""
 
     def __init__(self, datapipe: MapDataPipe[T_co]) -> None:

@@ -32,7 +32,7 @@ def checked_elements[T](op: Node, hint: Hint, elements: Iterable[T]) -> Iterator
 
 
 @functional_datapipe("validate")
-class Validator[T](IterDataPipe[T], kind="map"):
+class Validator[T](IterDataPipe[T], kind="map", draws=False):
     """Check every element against a type, at any validation level, and narrow to that type.
 
     >>> list(IterableWrapper([1, "two", 3]).validate(int, on_error="skip"))
@@ -65,7 +65,7 @@ class Validator[T](IterDataPipe[T], kind="map"):
 
 
 @functional_datapipe("validate")
-class MapValidator[T](MapDataPipe[T], kind="map"):
+class MapValidator[T](MapDataPipe[T], kind="map", draws=False):
     """Check each element against a type as it is fetched, and narrow to that type.
 
     >>> SequenceWrapper([1, "two"]).validate(int)[0]
@@ -102,7 +102,7 @@ class _StandIn(Node):
         return getattr(vars(self)["datapipe"], name)
 
 
-class CheckedArgument[T](_StandIn, Validator[T], kind="map"):
+class CheckedArgument[T](_StandIn, Validator[T], kind="map", draws=False):
     """A pipe of unknown type that was passed to `@argument_validation`."""
 
     def __init__(self, datapipe: Iterable[object], hint: TypeForm[T], argument: str) -> None:
@@ -113,7 +113,7 @@ class CheckedArgument[T](_StandIn, Validator[T], kind="map"):
         return iter(unchecked) if running(self).level is Level.OFF else super().__iter__()
 
 
-class CheckedMapArgument[T](_StandIn, MapValidator[T], kind="map"):
+class CheckedMapArgument[T](_StandIn, MapValidator[T], kind="map", draws=False):
     """As `CheckedArgument`, for a map-style pipe."""
 
     def __init__(self, datapipe: MapDataPipe[object], hint: TypeForm[T], argument: str) -> None:

@@ -32,7 +32,7 @@ _ORDERED = (*_INDEXED, deque, Sequence, Mapping, MappingView)
 STORED = (list, tuple, deque, dict, frozendict, MappingView, np.ndarray, torch.Tensor)
 
 
-class IterableWrapper[T](IterDataPipe[T], kind="whole", scope="split", saves=True):
+class IterableWrapper[T](IterDataPipe[T], kind="whole", scope="split", saves=True, draws=False):
     """Make a pipe of an iterable, or of a function that makes one for each pass.
 
     >>> list(IterableWrapper(range(3))), list(IterableWrapper(lambda: (c for c in "ab")))

@@ -18,7 +18,8 @@ import torch
 
 #: For how many elements a stage is watched to learn which generators it draws from.
 _TRIAL = 8
-#: The same, for `PrivateRng.reading_if_used`. Stored checkpoints depend on both.
+_LONGEST_LAG = 4096
+#: The trial of `PrivateRng.reading_if_used`. Stored checkpoints depend on all three.
 _FIRST_ELEMENTS = 16
 #: Flags in a stage's entry of `Journal.draws`: a bit for each generator, and the trial's end.
 DREW, TRIED = 0b0111, 0b1000
@@ -176,11 +177,14 @@ class SeededCalls:
         key: str,
         positions: Iterator[int],
         outputs: int | None,
+        holds: int,
     ) -> None:
         self._seed, self._draws, self._key = seed, draws, key
         self._positions, self._position = positions, -1
         #: None for an op with one output for each input, whose position says it all.
         self._outputs = outputs
+        #: How many inputs it may read before it first calls its function.
+        self._lag = 0 if outputs is None else min(holds, _LONGEST_LAG)
         self._outer: dict[int, Any] = {}
         self._seeded: dict[int, object] = {}
         self._bits: Any = None
@@ -193,7 +197,7 @@ class SeededCalls:
     def _enter(self, position: int, outputs: int) -> None:
         self._thread = threading.get_ident()
         flags = self._draws.get(self._key, 0)
-        if max(position, outputs) >= _TRIAL:
+        if max(position - self._lag, outputs) >= _TRIAL:
             flags = self._draws[self._key] = flags | TRIED
         # The odd factors spread neighbouring elements over the 32 bits that numpy and torch use.
         seed = (self._seed + position * 0x9E3779B1 + outputs * 0x85EBCA6B) % 2**32

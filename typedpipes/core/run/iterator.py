@@ -40,10 +40,16 @@ class Run:
     def move_to(self, position: Position | None, skip: int) -> None:
         """Begin after `skip` elements, by way of a position before that if one was saved."""
         self.skip = skip
+
+        def may_skip(stage: Stage) -> bool:
+            # A call that is left out shifts later draws. Format 1 made no promise about a map's.
+            return stage.one_to_one and stage.settings.format == 1
+
         if position is not None:
             self.start, self.must_arrive = Start.at(position), True
-        elif not any(has_functions(s.pipe) and not s.one_to_one for s in self.stage.upstream()):
-            # No code decides on the elements, so it does no harm to leave out calls that may draw.
+        elif not any(
+            has_functions(each.pipe) and not may_skip(each) for each in self.stage.upstream()
+        ):
             self.start = Start(first=skip)
 
     def parts(self) -> Iterator[Iterator[Any]]:

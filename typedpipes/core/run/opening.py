@@ -102,7 +102,7 @@ def _outputs(run: Pass) -> Iterator[Any]:
         if point:
             run.tally.base, run.resumed, run.positions = point.outputs, point.state, count(read)
         elements = _op(run, list(map(Start.at, inputs)), count(read), run.tally.base)
-    from_the_start = not start.first or (stage.in_place and not point)
+    from_the_start = not start.first or not (point or stage.contract.saves or stage.one_to_one)
     if stage.digested and from_the_start and not run.turn:
         elements = digested(elements, partial(_note_digest, run))
     if not (stage.settings.saves or start.first):
@@ -141,7 +141,12 @@ def _op(
     seeded = None
     if stage.seeded:
         seeded = SeededCalls(
-            run.seed(), settings.journal.draws, str(stage.number), positions, outputs
+            run.seed(),
+            settings.journal.draws,
+            str(stage.number),
+            positions,
+            outputs,
+            stage.contract.holds,
         )
 
     def connect(source: Stage) -> Input:
@@ -274,7 +279,8 @@ class Input:
         self._position: Any = lambda back: start.position
         self._seeded = seeded
         self._reader = ref(reader)  # A cycle would keep the streams of a debug run open.
-        self._turn, self._laps_below = reader.turn, reader.lap
+        is_fixed = reader.stage.contract.fixed_input and stage.settings.format > 1
+        self._turn, self._laps_below = (0, 0) if is_fixed else (reader.turn, reader.lap)
         self._receiver = reader.trail and Receiver(reader.trail, reader.wanted, reader.stage, stage)
 
     def __iter__(self) -> Iterator[Any]:
@@ -286,8 +292,8 @@ class Input:
         lap = self._lap = self.times_opened
         self.times_opened += 1
         turn = derive_seed(self._turn, lap) if lap else self._turn
-        if first:
-            start = Start(start.position, first, held)
+        position = start.position._replace(lap=0) if lap else start.position
+        start = Start(position, first, held) if first else Start(position, start.first, start.held)
         run = Pass(self.stage, level, start, turn, self._laps_below + lap)
         elements = self._receiver.open(run, open_pass) if self._receiver else open_pass(run)
         if (reader := self._reader()) and reader.stage.settings.saves:

@@ -161,7 +161,7 @@ def _survey(graph: Graph, settings: Settings, borrowed: Mapping[int, Any]) -> li
             vertex.readers = list(found.values())
         if terms.kind is None and vertex.undeclared is None:
             vertex.undeclared = pipe
-    if may_be_split or settings.repeats != "none":
+    if may_be_split or settings.repeats:
         for key, (pipe, sources) in graph.items():
             vertex, above_it = vertices[key], [vertices[id(source)] for source in sources]
             indexed = (each.code_above for each in above_it if each not in vertex.inputs)
@@ -259,7 +259,10 @@ def _settle(vertex: _Vertex, stage: Stage, demand: _Demand, *, may_pass: bool = 
 
 def _lets_through(vertex: _Vertex, demand: _Demand, settings: Settings) -> bool:
     terms = vertex.contract
-    if vertex.pipe._holds_everything() and demand.shard == settings.workers:
+    if vertex.number in settings.split_at and terms.fixed_input:
+        return False  # A checkpoint's cache was full, as this one need not be.
+    is_full = not settings.split_at and vertex.pipe._holds_everything()
+    if is_full and demand.shard == settings.workers:
         return False  # Another rank's cache may be empty, but each worker has a copy of this one.
     if not vertex.inputs or (demand.above_shuffles and not vertex.random_above):
         return False
@@ -313,16 +316,17 @@ def _join_branches(branches: Mapping[int, list[_Vertex]], settings: Settings) ->
 def _choose_guards(vertices: list[_Vertex], settings: Settings) -> None:
     """Say which stages are seeded and which are digested, and draw the seed if one is needed."""
     pairs = [(vertex, stage) for vertex in vertices for stage in vertex.stages.values()]
+    pairs[-1][1].isolated |= settings.repeats == "replay" and vertices[-1].code_above
     settings.swaps |= any(stage.isolated or format_1.is_watched(stage) for _, stage in pairs)
     for vertex, stage in pairs:
         if vertex.has_code and settings.format > 1:
             decides_order = not stage.one_to_one
             stage.seeded = (
-                settings.repeats == "values"
-                or (decides_order and (settings.repeats == "order" or stage.fixed is not None))
+                settings.repeats == "anywhere"
+                or (decides_order and stage.fixed is not None)
                 or (not decides_order and settings.swaps and bool(stage.contract.holds))
             )
-        if settings.saves and (stage.take != WHOLE or (stage.in_place and not stage.inputs)):
+        if settings.saves and (stage.take != WHOLE or (vertex.has_code and not stage.inputs)):
             top = stage
             while top.one_to_one:  # What a map adds may differ, and has no bearing on the split.
                 (top,) = top.inputs.values()

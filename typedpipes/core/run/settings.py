@@ -83,9 +83,10 @@ class Settings:
     on_error: Callable[[Exception], object] | None = None
     #: Wraps the iterator of each stage, given the stage.
     watch: Callable[[Any, Iterator[Any]], Iterator[Any]] | None = None
-    #: Whose draws from the global generators must come again: nobody's, those of the functions
-    #: that decide which elements there are, or everybody's.
-    repeats: Literal["none", "order", "values"] = "none"
+    #: Draws from the global generators must come again: in a replay, or from any position.
+    repeats: Literal["replay", "anywhere"] | None = None
+    #: The numbers of the stages at which a checkpoint says that the stream is divided.
+    split_at: tuple[int, ...] = ()
     #: The stages keep save points and digests.
     saves: bool = False
     format: int = FORMAT

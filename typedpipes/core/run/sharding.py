@@ -6,7 +6,7 @@ from itertools import chain, cycle, islice
 
 import numpy as np
 
-from typedpipes.core.model.digests import content_of
+from typedpipes.core.model.digests import Contents
 from typedpipes.core.model.shard import Shard
 from typedpipes.core.run.rng import BLOCK, Rng
 
@@ -43,9 +43,9 @@ def digested[T](elements: Iterator[T], note: Callable[[str], object]) -> Iterato
     """The same elements. `note` is given a digest that grows with each of the first."""
 
     def first_few() -> Iterator[T]:
-        text = ""
+        text, contents = "", Contents()
         for element in islice(elements, COMPARED):
-            text += hashlib.blake2b(content_of(element), digest_size=2).hexdigest()
+            text += hashlib.blake2b(contents.of(element), digest_size=2).hexdigest()
             note(text)
             yield element
         note(text + ".")

@@ -1,5 +1,7 @@
 """A stage is a pipe with its place in one run: what it reads, keeps and draws from."""
 
+import copy
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -159,10 +161,14 @@ class Stage:
 
         op = object.__new__(type(self.pipe))
         vars(op).update(vars(self.pipe))
+        if self.contract.draws and (self.contract.kind == "whole" or self.contract.holds):
+            for name, value in vars(self.pipe).items():  # Where a user's op may keep its state.
+                if isinstance(value, list | dict | set | deque):
+                    vars(op)[name] = copy.copy(value)
         if self.inputs:
             for name, value in vars(self.pipe).items():
                 if isinstance(value, (Node, list, tuple, dict)):
-                    vars(op)[name] = with_pipes_replaced(value, swap)
+                    vars(op)[name] = with_pipes_replaced(vars(op)[name], swap)
         return op
 
     def _whole_length(self) -> int:
@@ -170,6 +176,8 @@ class Stage:
         if not self.in_place:
             op = self.bound(lambda source: source)
             vars(op)["_part"] = self.part
+            if self.contract.fixed_input and self.settings.ranks and self.settings.format > 1:
+                op._forget()  # Splits and checkpoints must agree, whatever a cache holds by now.
         elif self.part != WHOLE:
             raise TypeError(f"The length of a shard of {name_of(op)} is not known")
         length: int = as_written(op, "__len__")

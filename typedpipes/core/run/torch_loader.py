@@ -1,6 +1,7 @@
 """The settings of a run that torch's `DataLoader` starts, which tells the pipe nothing."""
 
 import sys
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from torch.utils.data import ChainDataset, DataLoader, IterableDataset, get_worker_info
@@ -36,7 +37,7 @@ worker_epochs = _Epochs()
 #: How many epochs each loader with no workers has begun.
 _epochs_begun: WeakKeyDictionary[object, int] = WeakKeyDictionary()
 #: The frames from `iter(pipe)` up to the constructor of a loader's iterator.
-_FRAMES = 9
+_FRAMES = 10
 
 
 def outside_settings(pipe: Node, graph: Graph) -> Settings:
@@ -56,15 +57,25 @@ def _in_main_process(pipe: Node) -> Settings:
             loader, iterator = frame.f_locals["loader"], frame.f_locals.get("self")
             if isinstance(loader, DataLoader) and id(loader.dataset) == id(pipe):
                 epoch = _epochs_begun[loader] = _epochs_begun.get(loader, -1) + 1
+                if _resumes_by_count(frame.f_locals.get("next_iter_state")):
+                    return Settings(format=1)
                 return Settings(
                     seed=getattr(iterator, "_base_seed", None),  # Drawn from its `generator`.
                     epoch=epoch,
-                    repeats="order" if hasattr(loader, "state_dict") else "none",
+                    repeats="replay" if hasattr(loader, "state_dict") else None,
                 )
         if frame.f_back is None:
             break
         frame = frame.f_back
     return Settings()
+
+
+def _resumes_by_count(state: Any) -> bool:
+    """Whether `StatefulDataLoader` is loading a state of format 1 that has none of ours in it.
+
+    It skips the delivered batches itself, but only if the iterator has no state now either.
+    """
+    return bool(state) and (state.get("fetcher_state") or {}).get("dataset_iter_state") is None
 
 
 def _in_worker(pipe: Node, graph: Graph) -> Settings:

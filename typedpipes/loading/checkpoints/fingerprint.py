@@ -13,7 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any, Protocol
 
 from typedpipes.core.model.construction import Summary, arguments_of, name_of
-from typedpipes.core.model.digests import content_of
+from typedpipes.core.model.digests import Contents
 from typedpipes.core.model.node import Node, graph_of, pipes_in
 from typedpipes.core.pipes.wrapper import IterableWrapper
 from typedpipes.core.run.rng import derive_seed
@@ -111,7 +111,7 @@ class Format2:
         return f"<{type(value).__name__}>"
 
     def _digest(self, value: object) -> str:
-        return digest([content_of(value, SAMPLES).hex()])
+        return digest([Contents().of(value, SAMPLES).hex()])
 
     def adjust(self, pipe: Node, facts: dict[str, str], lists_folders: bool) -> None:
         facts.pop("root" if isinstance(pipe, FileLister) else "", None)

@@ -19,7 +19,7 @@ class Keeper:
         # A dataset that splits itself behaves as it does for just these workers.
         self._options = options | {"num_workers": workers if source.splits_itself else None}
         self._pipeline: list[str] | None = None
-        self._split_at: tuple[Layout, list[int]] | None = None
+        self._split_at: list[int] | None = None
 
     @property
     def pipeline(self) -> list[str]:
@@ -41,17 +41,14 @@ class Keeper:
 
     def save(self, seed: int, layout: Layout, world: int, state: EpochState) -> dict[str, Any]:
         """The state to store."""
-        if self._split_at is None or self._split_at[0] != layout:
-            self._split_at = (
-                layout,
-                self._source.split_places(layout, world) if state.has_begun else [],
-            )
-        split_at, self._split_at = self._split_at[1], self._split_at if state.has_begun else None
+        if state.has_begun and self._split_at is None:
+            self._split_at = self._source.split_places(layout, world)
+        split_at = (self._split_at or []) if state.has_begun else []
         return Checkpoint(seed, layout, state, self._options, self.pipeline, split_at).to_state()
 
     def load(self, state: Any, ranks: Shard, *, in_step: bool) -> Checkpoint:
         """The checkpoint in `state`, or ValueError if this loader can't go on from it."""
-        saved, source = read(state), self._source
+        saved, source, self._split_at = read(state), self._source, None
         found = saved.differences(self._options, source.fingerprint(saved.describe))
         if source.splits_itself and saved.options.get("num_workers") != self._workers:
             found.append(

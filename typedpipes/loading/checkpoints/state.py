@@ -91,9 +91,9 @@ def read(states: Mapping[str, Any] | Sequence[Mapping[str, Any]]) -> Checkpoint:
         _read_one, states if isinstance(states, list | tuple) and states else [states]
     )
     for other in others:
-        if (other.seed, other.layout, other.epoch.number) != (
+        if (other.seed, other.layout[:3], other.epoch.number) != (
             first.seed,
-            first.layout,
+            first.layout[:3],
             first.epoch.number,
         ):
             raise ValueError("These states are not from the ranks of one job in one epoch")
@@ -136,5 +136,7 @@ def _position(state: Mapping[str, Any]) -> tuple[Layout, EpochState]:
         for number, (delivered, position, draws, used) in json.loads(state["positions"]).items()
     }
     digests, files = json.loads(state["digests"]), json.loads(state["files"])
-    layout = Layout(int(state["splits"]), int(state["rules"]), outside)
+    layout = Layout(
+        int(state["splits"]), int(state["rules"]), outside, tuple(json.loads(state["split_at"]))
+    )
     return layout, EpochState(int(state["epoch"]), splits, digests, files)
