@@ -14,7 +14,7 @@ from typedpipes.core.model.node import (
 )
 from typedpipes.core.model.shard import checked_shard
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
-from typedpipes.core.run.marks import declares_split
+from typedpipes.core.run.plan.marks import declares_split
 from typedpipes.core.typecheck.element_types import revise
 
 __all__ = [

@@ -79,7 +79,7 @@ LOOKUP = SequenceWrapper(range(7)).shuffle()
 # Each takes a pipe of integers and a small number, and gives a pipe of integers.
 STEPS = {
     "map": lambda p, k: p.map(lambda n: n * 3 + k),
-    "skipping": lambda p, k: p.map(lambda n: n + 0 // (n % (k + 1)), on_error="skip"),
+    "skipping": lambda p, k: p.map(lambda n: n + 0 // ((n + 1) % (k + 30)), on_error="skip"),
     "threadpool_map": lambda p, k: p.threadpool_map(lambda n: n + 1, scheduled_tasks=k),
     "validate": lambda p, k: p.validate(int),
     "filter": lambda p, k: p.filter(lambda n: n % (k + 1) > 0),

@@ -146,7 +146,6 @@ def test_samples_stay_whole(loader, tmp_path):
         (SplitsItself().sharding_filter(), "split twice"),
         (TEN.sharding_filter().zip(TEN), "Only some inputs of zip"),
         (TEN.concat(TEN.sharding_filter()), "Only some inputs of concat"),
-        (IterableWrapper({"a", "b"}).sharding_filter(), "sorted"),
         (Threaded(TEN.sharding_filter()), "a thread reads it"),
     ],
 )

@@ -13,8 +13,8 @@ from typedpipes.core.model.shard import WHOLE, checked_shard
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
-from typedpipes.core.run.marks import takes_shard
 from typedpipes.core.run.passes import running
+from typedpipes.core.run.plan.marks import takes_shard
 
 __all__ = ["RandomSplitter", "ShardingFilter"]
 

@@ -25,17 +25,17 @@ from typedpipes.core.run.global_rng import (
     seed_globals,
 )
 from typedpipes.core.run.passes import Pass
+from typedpipes.core.run.plan.sharding import COMPARED
 from typedpipes.core.run.process import process_rank
 from typedpipes.core.run.rng import derive_seed
 from typedpipes.core.run.save_points import Position, Start
 from typedpipes.core.run.settings import Journal, Settings
-from typedpipes.core.run.sharding import COMPARED
 from typedpipes.core.run.starting import planned, run_with
 from typedpipes.loading.batching import Batching
 from typedpipes.loading.progress import Layout, SplitState
 from typedpipes.loading.workers.remote_errors import RemoteError
 
-#: A split in a worker reports its position no more often than this. A resume makes up the difference.
+#: A worker reports a split's position no more often than this. A resume makes up the rest.
 _SECONDS_BETWEEN_REPORTS = 0.005
 _END = sentinel("_END")
 

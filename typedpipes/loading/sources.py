@@ -15,10 +15,10 @@ from typedpipes.core.model.shard import WHOLE, Shard
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.core.pipes.wrapper import IterableWrapper
 from typedpipes.core.run.global_rng import PrivateRng, lazily
-from typedpipes.core.run.marks import splits_itself
+from typedpipes.core.run.plan.marks import splits_itself
+from typedpipes.core.run.plan.stages import Stage
 from typedpipes.core.run.rng import derive_seed
 from typedpipes.core.run.settings import Settings
-from typedpipes.core.run.stages import Stage
 from typedpipes.core.run.starting import planned
 from typedpipes.core.typecheck.edges import check_edges_once
 from typedpipes.iter.indexing import MapToIterConverter

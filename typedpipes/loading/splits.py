@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from typedpipes.core.model.shard import Shard
-from typedpipes.core.run.sharding import agree
+from typedpipes.core.run.plan.sharding import agree
 from typedpipes.loading.fetching import END, FAILED, Answer, Epoch, Fetcher
 from typedpipes.loading.progress import Delivery, SplitState
 from typedpipes.loading.stats import LoaderStats

@@ -30,8 +30,8 @@ from typedpipes.core.model.node import (
 )
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.core.pipes.wrapper import IterableWrapper
-from typedpipes.core.run.marks import is_mark
-from typedpipes.core.run.planning import UnmarkedError
+from typedpipes.core.run.plan.marks import is_mark
+from typedpipes.core.run.plan.planning import UnmarkedError
 from typedpipes.core.run.settings import Settings
 from typedpipes.core.run.starting import run_with
 from typedpipes.hints import describe, printable

@@ -22,8 +22,8 @@ from typedpipes.core.foreign.reader import (
 from typedpipes.core.model.shard import WHOLE, Shard
 from typedpipes.core.run.global_rng import PrivateRng, reseed_globals
 from typedpipes.core.run.passes import Pass
+from typedpipes.core.run.plan.sharding import COMPARED, digested, shard_mask
 from typedpipes.core.run.rng import derive_seed
-from typedpipes.core.run.sharding import COMPARED, digested, shard_mask
 
 _ROWS_PER_FETCH = 64
 

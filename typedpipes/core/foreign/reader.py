@@ -14,8 +14,8 @@ from typedpipes.core.model.node import Node, attributes_of
 from typedpipes.core.model.shard import WHOLE, Shard
 from typedpipes.core.run.global_rng import PrivateRng, lazily
 from typedpipes.core.run.passes import Pass
+from typedpipes.core.run.plan.sharding import digested
 from typedpipes.core.run.rng import derive_seed
-from typedpipes.core.run.sharding import digested
 
 
 class Reader(ABC):

@@ -8,8 +8,8 @@ from typing import Any
 from typedpipes.core.inspect.layout import columns
 from typedpipes.core.model.construction import constructor_of, label_of, site_of, stage_text
 from typedpipes.core.model.node import Graph, Node, graph_of
+from typedpipes.core.run.plan.stages import Stage
 from typedpipes.core.run.settings import WHOLE, Settings, Shard
-from typedpipes.core.run.stages import Stage
 from typedpipes.core.run.starting import planned
 from typedpipes.core.typecheck.element_types import element_type_of
 from typedpipes.hints import format_hint, printable

@@ -11,8 +11,8 @@ from typedpipes.core.inspect.explaining import shown_graph, stage_name, type_tex
 from typedpipes.core.inspect.layout import columns
 from typedpipes.core.model.construction import site_of
 from typedpipes.core.model.node import Node
+from typedpipes.core.run.plan.stages import Stage
 from typedpipes.core.run.settings import WHOLE, Settings
-from typedpipes.core.run.stages import Stage
 from typedpipes.core.run.starting import run_with
 
 _BAR = 12

@@ -18,7 +18,7 @@ from torch.utils.data import get_worker_info
 from typedpipes.core.foreign import reader_for
 from typedpipes.core.foreign.reader import is_loading
 from typedpipes.core.model.construction import stage_text
-from typedpipes.core.model.digests import content_of
+from typedpipes.core.model.digests import Contents
 from typedpipes.core.model.node import Need, Node, attributes_of
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.edits import protected
@@ -108,7 +108,7 @@ class IterableWrapper[T](IterDataPipe[T], kind="whole", scope="split", saves=Tru
             ordered = sorted(items)
             if all(starmap(operator.lt, pairwise(ordered))):  # Sets of sets sort only in part.
                 return ordered
-        by_content = {content_of(item): item for item in items}
+        by_content = {Contents().of(item): item for item in items}
         if len(by_content) < len(items):
             raise TypeError(
                 f"{stage_text(self)}, wraps a set whose items can't be sorted, so its order may "

@@ -11,9 +11,9 @@ from typedpipes.core.model.levels import Level
 from typedpipes.core.model.node import has_functions
 from typedpipes.core.run.opening import open_pass
 from typedpipes.core.run.passes import Pass
+from typedpipes.core.run.plan.stages import Stage
 from typedpipes.core.run.save_points import Position, Start, Tally, selected
 from typedpipes.core.run.settings import FORMAT, Settings
-from typedpipes.core.run.stages import Stage
 from typedpipes.core.run.torch_loader import worker_epochs
 from typedpipes.core.typecheck.edges import check_edges_once
 

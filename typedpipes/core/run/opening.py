@@ -21,13 +21,13 @@ from typedpipes.core.model.construction import method_names, name_of
 from typedpipes.core.model.levels import Level
 from typedpipes.core.model.node import as_written, local_facts
 from typedpipes.core.model.shard import WHOLE
-from typedpipes.core.run import format_1
 from typedpipes.core.run.global_rng import PrivateRng, SeededCalls, lazily
 from typedpipes.core.run.passes import Pass, current_pass
+from typedpipes.core.run.plan import format_1
+from typedpipes.core.run.plan.sharding import digested, shard_mask
+from typedpipes.core.run.plan.stages import Stage
 from typedpipes.core.run.rng import derive_seed
 from typedpipes.core.run.save_points import Position, SavePoint, Start, Tally, paced, selected
-from typedpipes.core.run.sharding import digested, shard_mask
-from typedpipes.core.run.stages import Stage
 from typedpipes.core.run.tracing import Receiver, traced
 from typedpipes.hints import written_signature
 

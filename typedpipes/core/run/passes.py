@@ -13,10 +13,10 @@ from typedpipes.core.model.node import Node
 from typedpipes.core.model.provenance import Provenance, Trail, provenance_text, stated_provenance
 from typedpipes.core.model.shard import WHOLE, Shard
 from typedpipes.core.run.global_rng import DREW, TRIED
+from typedpipes.core.run.plan.stages import Stage
 from typedpipes.core.run.rng import Rng, derive_seed
 from typedpipes.core.run.save_points import Position, SavePoint, Start, Tally, paced
 from typedpipes.core.run.settings import SkippedRecord
-from typedpipes.core.run.stages import Stage
 from typedpipes.core.typecheck.edges import MISSING
 from typedpipes.formats.io.faults import is_machine_fault
 from typedpipes.hints import ValidationError

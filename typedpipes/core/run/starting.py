@@ -11,16 +11,16 @@ from typedpipes.core.model.construction import stage_text
 from typedpipes.core.model.levels import Level, current_level
 from typedpipes.core.model.node import Graph, Node, graph_of
 from typedpipes.core.model.shard import WHOLE
-from typedpipes.core.run import format_1
 from typedpipes.core.run.iterator import PipeIterator, Run
-from typedpipes.core.run.marks import is_mark
 from typedpipes.core.run.opening import Input, awaited, open_pass
 from typedpipes.core.run.passes import Pass, current_pass
-from typedpipes.core.run.planning import plan
+from typedpipes.core.run.plan import format_1
+from typedpipes.core.run.plan.marks import is_mark
+from typedpipes.core.run.plan.planning import plan
+from typedpipes.core.run.plan.stages import Stage
 from typedpipes.core.run.rng import derive_seed
 from typedpipes.core.run.save_points import Position, Start
 from typedpipes.core.run.settings import Journal, Settings
-from typedpipes.core.run.stages import Stage
 from typedpipes.core.run.torch_loader import outside_settings
 
 

@@ -8,7 +8,7 @@ from torch.utils.data import ChainDataset, DataLoader, IterableDataset, get_work
 
 from typedpipes.core.model.construction import stage_text
 from typedpipes.core.model.node import Graph, Node, attributes_of, pipes_in
-from typedpipes.core.run.marks import declares_split
+from typedpipes.core.run.plan.marks import declares_split
 from typedpipes.core.run.settings import Settings, Shard
 
 

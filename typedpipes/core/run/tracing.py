@@ -26,7 +26,7 @@ from typedpipes.hints import (
 )
 
 if TYPE_CHECKING:
-    from typedpipes.core.run.stages import Stage
+    from typedpipes.core.run.plan.stages import Stage
 
 #: The map-style pipe whose `__getitem__` is running.
 _indexing: ContextVar[Node | None] = ContextVar("indexing", default=None)

@@ -161,7 +161,9 @@ class Range:
         if not self.has_floats:
             bins = min(bins, int(self.high - self.low) + 1)
         low, high = max(self.low, -_LARGEST), min(self.high, _LARGEST)
-        shares = (np.concatenate(self.sample, dtype=float) - low) / (high - low or 1)
+        shares = (np.concatenate(self.sample).clip(low, high).astype(float) - low) / (
+            high - low or 1
+        )
         return np.histogram(shares, bins, (0, 1))[0].tolist()
 
     @property

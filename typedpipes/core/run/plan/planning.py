@@ -15,12 +15,17 @@ from typedpipes.core.model.construction import name_of, stage_text
 from typedpipes.core.model.contract import Contract
 from typedpipes.core.model.node import Graph, Node, contract_of, has_functions
 from typedpipes.core.model.shard import WHOLE, Shard
-from typedpipes.core.run import format_1
-from typedpipes.core.run.marks import declares_split, own_rank_shard, splits_itself, takes_shard
-from typedpipes.core.run.record_splits import share_files_by_record
+from typedpipes.core.run.plan import format_1
+from typedpipes.core.run.plan.marks import (
+    declares_split,
+    own_rank_shard,
+    splits_itself,
+    takes_shard,
+)
+from typedpipes.core.run.plan.record_splits import share_files_by_record
+from typedpipes.core.run.plan.stages import Stage
 from typedpipes.core.run.rng import derive_seed
 from typedpipes.core.run.settings import Settings
-from typedpipes.core.run.stages import Stage
 
 _DEEPEST = 1000
 _BORROWED = Contract(kind="whole", scope="split")

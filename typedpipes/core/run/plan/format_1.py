@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from typedpipes.core.model.node import Graph, Node, contract_of
-from typedpipes.core.run.stages import Stage
+from typedpipes.core.run.plan.stages import Stage
 
 #: The classes whose loops were known. Any other might draw, and might start pipes of its own.
 _KNOWN = frozenset(

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from typedpipes.core.model.node import Node, has_functions
 from typedpipes.core.model.shard import WHOLE, Shard
-from typedpipes.core.run.stages import Stage
+from typedpipes.core.run.plan.stages import Stage
 
 
 def share_files_by_record(stages: list[Stage], count: Callable[[Node, int], int]) -> None:
