@@ -106,6 +106,22 @@ def write_files(folder):
                     member = tarfile.TarInfo(f"{part}-{n}.{suffix}")
                     member.size = 1
                     tar.addfile(member, io.BytesIO(b"%d" % (n % 10)))
+    write_tables(folder)
+
+
+def write_tables(folder):
+    """Files with several blocks or row groups, so that save points fall inside them."""
+    (folder / "tables").mkdir()
+    rows = [{"n": n, "text": "word " * 900} for n in range(48)]
+    (folder / "tables" / "a.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (folder / "tables" / "a.csv").write_text(
+        "n,text\n" + "".join(f"{n},{'word ' * 900}\n" for n in range(48))
+    )
+    with tarfile.open(folder / "tables" / "a.tar", "w") as tar:
+        for n in range(48):
+            member = tarfile.TarInfo(f"{n}.cls")
+            member.size = 1
+            tar.addfile(member, io.BytesIO(b"%d" % (n % 10)))
 
 
 def numbers(*bounds):
@@ -178,6 +194,33 @@ def marked():
 
 def uneven_shares():
     return IterableWrapper([19, 7, 12, 9, 15]).shuffle().flatmap(range).shuffle(buffer_size=4)
+
+
+def number_of(row):
+    return int(row["n"])
+
+
+def jittered(n):
+    return [n, random.randrange(100), int(np.random.randint(100)), int(torch.randint(100, ()))]
+
+
+def cropped(n):
+    return [n] * random.randint(1, 4)
+
+
+def tables():
+    lines = FileLister("tables", "*.jsonl").open_files("b").parse_jsonl().map(number_of)
+    table = FileLister("tables", "*.csv").open_files("b").parse_csv_as_dict().map(number_of)
+    samples = FileLister("tables", "*.tar").open_files("b").load_from_tar().webdataset().decode()
+    return SampleMultiplexer({lines: 1, table: 1, samples.map(key_and_label): 1})
+
+
+def augmented():
+    return numbers(40).filter(by_chance).map(jittered).shuffle(buffer_size=4)
+
+
+def token_buckets():
+    return numbers(60).map(cropped).max_token_bucketize(8, buffer_size=4)
 
 
 def lambdas(*functions):
@@ -254,6 +297,9 @@ CASES = {
     "lambda_tests": case(lambda_tests, 0),
     "lambda_subscripts": case(lambda_subscripts, 0),
     "lambda_strings_and_comprehensions": case(lambda_strings_and_comprehensions, 0),
+    "tables_in_splits": case(tables, 0, 45, splits=2),
+    "augmented_in_splits": case(augmented, 2, splits=3, drop_last=True),
+    "token_buckets": case(token_buckets, 0, 9, batch_size=None),
     "torchdata_0": case(marked, 0),
     "torchdata_3": case(marked, 3),
 }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
 from typing import IO, Any
 
-from typedpipes.core.model.failures import located
+from typedpipes.core.run.failures import located
 from typedpipes.core.run.passes import Pass
 from typedpipes.formats.io.streams import consuming, named
 from typedpipes.formats.text.blocks import Fault, File, Reading, SavePoint

@@ -6,10 +6,10 @@ from itertools import repeat
 from typing import IO, Any, get_args, overload
 
 from typedpipes.core.model.arguments import OnError, error_policy
-from typedpipes.core.model.failures import located
 from typedpipes.core.pipes.base import IterDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.failures import located
 from typedpipes.core.run.passes import running
 from typedpipes.core.run.rng import derive_seed
 from typedpipes.formats.archives.samples import KeyRule, SplitSampleError, group_samples

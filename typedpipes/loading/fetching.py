@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from torch.utils.data._utils import worker as torch_worker
 
 from typedpipes.core.model.copying import with_own_state
-from typedpipes.core.model.failures import as_failure
 from typedpipes.core.model.levels import Level, at_level, context_at
 from typedpipes.core.model.node import (
     graph_of,
@@ -17,6 +16,7 @@ from typedpipes.core.model.node import (
 )
 from typedpipes.core.model.shard import WHOLE, Shard
 from typedpipes.core.pipes.base import Items, IterDataPipe, MapDataPipe
+from typedpipes.core.run.failures import as_failure
 from typedpipes.core.run.global_rng import (
     PrivateRng,
     global_snapshot,

@@ -7,12 +7,12 @@ from typing import Any, Protocol, overload
 from weakref import WeakKeyDictionary
 
 from typedpipes.core.model.arguments import function
-from typedpipes.core.model.failures import located
 from typedpipes.core.model.node import WHOLE_ELEMENT, Need, graph_of
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.core.pipes.edits import Trial
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import STORED, as_pipe
+from typedpipes.core.run.failures import located
 from typedpipes.core.run.passes import Pass, current_pass
 from typedpipes.core.run.settings import Settings
 from typedpipes.core.run.starting import run_with

@@ -9,10 +9,10 @@ from torch.utils.data import get_worker_info
 
 from typedpipes.core.model.arguments import at_least, function
 from typedpipes.core.model.chunk import DataChunk, batch_count, batch_type
-from typedpipes.core.model.failures import located
 from typedpipes.core.model.provenance import provenance_text, stated_provenance
 from typedpipes.core.pipes.base import MapDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.run.failures import located
 from typedpipes.core.run.passes import current_pass
 from typedpipes.core.run.process import process_rank
 from typedpipes.core.run.rng import Rng, derive_seed, fresh_seed

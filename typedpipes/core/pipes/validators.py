@@ -5,13 +5,13 @@ from typing import Any, TypeForm
 
 from typedpipes.core.model.arguments import OnError, error_policy
 from typedpipes.core.model.construction import method_names
-from typedpipes.core.model.failures import located
 from typedpipes.core.model.levels import Level, current_level
 from typedpipes.core.model.node import Need, Node
 from typedpipes.core.model.provenance import provenance_text, stated_provenance
 from typedpipes.core.pipes.base import IterDataPipe, MapDataPipe
 from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.core.pipes.wrapper import as_pipe
+from typedpipes.core.run.failures import located
 from typedpipes.core.run.passes import running
 from typedpipes.hints import Hint, compile_check, compile_loop, mismatch, require_hint
 

@@ -7,11 +7,11 @@ from itertools import count, islice
 from typing import TYPE_CHECKING, Any
 
 from typedpipes.core.model.construction import stage_text
-from typedpipes.core.model.failures import SkipLog, located
 from typedpipes.core.model.levels import Level, context_at
 from typedpipes.core.model.node import Node
 from typedpipes.core.model.provenance import Provenance, Trail, provenance_text, stated_provenance
 from typedpipes.core.model.shard import WHOLE, Shard
+from typedpipes.core.run.failures import SkipLog, located
 from typedpipes.core.run.global_rng import DREW, TRIED
 from typedpipes.core.run.plan.stages import Stage
 from typedpipes.core.run.rng import Rng, derive_seed

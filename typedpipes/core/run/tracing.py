@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from typedpipes.core.model.failures import located
 from typedpipes.core.model.node import WHOLE_ELEMENT, Need, Node, contract_of, sources_of
 from typedpipes.core.model.provenance import Provenance, Trail, provenance_text, stated_provenance
+from typedpipes.core.run.failures import located
 from typedpipes.core.run.passes import Pass
 from typedpipes.core.typecheck.edges import (
     MISSING,
