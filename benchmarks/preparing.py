@@ -52,7 +52,7 @@ def writing_tar(folder: Path, count: int, size: int) -> Race:
         "webdataset": theirs,
     }
     name = f"write tar shards, {size // 1000} kB images"
-    return Race(name, count, "sample", contestants, members_of, {"webdataset": 2})
+    return Race(name, count, "sample", contestants, members_of)
 
 
 def packed_by_hand(documents: list[np.ndarray]) -> Iterator[np.ndarray]:

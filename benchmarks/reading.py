@@ -42,9 +42,7 @@ def raw_samples(folder: Path) -> Race:
         OURS: members.webdataset,
         "webdataset": lambda: wds.WebDataset(shards, shardshuffle=False),
     }
-    return Race(
-        "tar shards to raw samples", count, "sample", contestants, contents, {"webdataset": 10}
-    )
+    return Race("tar shards to raw samples", count, "sample", contestants, contents)
 
 
 def sorted_samples(batches: Iterable[Any]) -> list[Any]:
@@ -65,7 +63,9 @@ def images(name: str, shards: list[str], count: int, record: type, size: int) ->
     theirs = samples.to_tuple(*record.__annotations__).batched(size)
     contestants = {
         OURS: lambda: image_loader(shards, record, size),
-        "webdataset": lambda: wds.WebLoader(theirs, batch_size=None, num_workers=2),
+        "webdataset": lambda: wds.WebLoader(
+            theirs, batch_size=None, num_workers=2, multiprocessing_context="fork"
+        ),
     }
     return Race(name, count, "sample", contestants, sorted_samples)
 

@@ -76,9 +76,7 @@ def races(folder: Path) -> Iterator[Race]:
         OURS: lambda: files.parse_parquet(into=Batch, batch_size=BATCH_SIZE, shuffle=True),
         BY_HAND: lambda: shuffled_by_hand(path),
     }
-    yield Race(
-        "Parquet to shuffled batches", count, "row", contestants, sorted_rows, {BY_HAND: 0.7}
-    )
+    yield Race("Parquet to shuffled batches", count, "row", contestants, sorted_rows)
 
     count, rows = 50_000, str(folder / "rows.parquet")
     pq.write_table(pa.Table.from_pylist(list(datasets.rows(count))), rows)

@@ -28,6 +28,7 @@ TASKS = {
     "Parse and decode": ["iter.lines", "iter.tables", "iter.decoding"],
     "Transform and check": [
         "iter.mapping",
+        "iter.flat_mapping",
         "iter.declaring",
         "core.pipes.validators",
         "iter.selecting",

@@ -19,6 +19,7 @@ from typedpipes.iter.declaring import *
 from typedpipes.iter.decoding import *
 from typedpipes.iter.earlier_names import *
 from typedpipes.iter.files import *
+from typedpipes.iter.flat_mapping import *
 from typedpipes.iter.grouping import *
 from typedpipes.iter.http import *
 from typedpipes.iter.indexing import *

@@ -130,7 +130,7 @@ class Collator[Out](Mapper[Out]):
         if custom is not None and into is not None:
             raise ValueError("Pass `collate_fn` or `into`; to have both, add `.validate(hint)`")
         self._batch_type = into if into is None else require_hint(into)
-        self._is_custom = custom is not None
+        self._calls_user_code = custom is not None
         fn = batch_function(into, pad)
         super().__init__(
             datapipe,
@@ -141,12 +141,12 @@ class Collator[Out](Mapper[Out]):
         )
 
     def _result_type(self) -> Hint:
-        if self._is_custom:
+        if self._calls_user_code:
             return super()._result_type()
         return self._batch_type or collated_type(item_type(self.datapipe.element_type))
 
     def _needs(self) -> list[Need]:
-        return super()._needs() if self._is_custom else [Need(self.datapipe, _Batch)]
+        return super()._needs() if self._calls_user_code else [Need(self.datapipe, _Batch)]
 
     def _conflict(self) -> str | None:
         return self._batch_type and conflict(

@@ -11,7 +11,8 @@ from typedpipes.core.pipes.registry import functional_datapipe
 from typedpipes.hints import format_hint, require_hint
 from typedpipes.iter._columns import Columns
 from typedpipes.iter.concurrency import ThreadPoolMapper
-from typedpipes.iter.mapping import BatchMapper, FlatMapper, Mapper, RandomMapper, StarMapper
+from typedpipes.iter.flat_mapping import BatchMapper, FlatMapper
+from typedpipes.iter.mapping import Mapper, RandomMapper, StarMapper
 
 __all__ = ["Into", "into"]
 

@@ -44,6 +44,7 @@ class Converter(Mapper[Any]):
 
     def __init__(self, datapipe: IterDataPipe[Any]) -> None:
         super().__init__(datapipe, convert)
+        self._calls_user_code = False
 
     def _element_type(self) -> Hint:
         return converted_type(self.datapipe.element_type)
@@ -89,7 +90,6 @@ class Batching:
                 pipe, **{name: each for name, each in given.items() if each is not None}
             )
         self._adopt(pipe)
-        vars(pipe)["_runs_no_code"] = not self.has_code
         return pipe.validate(self.into) if self.has_code and self.into is not None else pipe
 
     def _adopt(self, stage: IterDataPipe[Any]) -> None:

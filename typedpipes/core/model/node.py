@@ -48,6 +48,8 @@ class Node:
     _part: Shard | None = None
     #: What the branches of one `fork` have in common, among it their number, `count`.
     _siblings: Any = None
+    #: False where the function that it holds is one of ours, which neither draws nor edits.
+    _calls_user_code = True
     #: The epoch given to `set_epoch`.
     _epoch: int | None = None
     #: Its user has called a `set_epoch` of the class's own, which a run then leaves alone.
@@ -123,7 +125,7 @@ def has_functions(pipe: Node) -> bool:
         is_hint = isinstance(value, type) or origin_of(value) is not None
         return name.endswith("fn") or not is_hint
 
-    if vars(pipe).get("_runs_no_code"):
+    if not (pipe._calls_user_code or contract_of(pipe).draws):
         return False
     terms = contract_of(pipe)
     return terms.kind is None or terms.draws or any(starmap(is_code, vars(pipe).items()))

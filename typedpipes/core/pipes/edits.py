@@ -6,6 +6,7 @@ The first elements are handed out as copies. Copying goes on only if one of thos
 import copy
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import is_
 from typing import Any
 from weakref import WeakSet
 
@@ -69,7 +70,10 @@ def _differs(value: Any, twin: Any) -> bool:
             map(_differs, value.values(), twin.values(), strict=True)
         )
     if isinstance(value, list | tuple):
-        return len(value) != len(twin) or any(map(_differs, value, twin, strict=True))
+        if len(value) != len(twin):
+            return True
+        is_untouched = all(map(is_, value, twin, strict=True))  # Quick, for a list of tokens.
+        return not is_untouched and any(map(_differs, value, twin, strict=True))
     if isinstance(value, np.ndarray):
         return bool(value.shape != twin.shape or value.tobytes() != twin.tobytes())
     if isinstance(value, torch.Tensor):
