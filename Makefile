@@ -7,7 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/has-demo
 	$(BIN)/python examples/digits.py
 
+# Many tests start an interpreter, which should find the package compiled.
 test: $(VENV)/has-dev
+	$(BIN)/python -m compileall -q typedpipes
 	$(BIN)/python -m pytest -q -n 2
 
 lint: $(VENV)/has-dev

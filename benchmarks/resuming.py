@@ -3,6 +3,7 @@
 import copy
 import json
 import tracemalloc
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
@@ -35,6 +36,11 @@ def write_samples(path: Path, count: int) -> list[str]:
 
 def tokenize(document: dict[str, Any]) -> dict[str, Any]:
     return {"ids": [len(word) for word in document["text"].split()]}
+
+
+def trigrams(document: dict[str, Any]) -> dict[str, Any]:
+    text = document["text"].encode()
+    return {"ids": [zlib.crc32(text[n : n + 3]) % 50_000 for n in range(len(text) - 2)]}
 
 
 def ours(kind: str, paths: list[str], **options: Any) -> DataLoader2[Any]:
@@ -106,11 +112,12 @@ def races(folder: Path) -> Iterator[Race]:
     }
     yield Race("op chain with save points", chains.COUNT, "element", contestants)
 
-    paths = [write_documents(folder / f"part-{n}.jsonl", 3200)[0] for n in range(64)]
-    pipe = IterableWrapper(paths).open_files("b").parse_jsonl().map(tokenize)
-    contestants = {
-        name: partial(DataLoader2, pipe, BATCH, collate_fn=len, num_workers=2, splits=splits)
-        for name, splits in [(OURS, 64), ("itself, with 2 splits", 2)]
-    }
-    yield Race("64 splits on 2 workers", 64 * 3200, "document", contestants, sum)
+    paths = [write_documents(folder / f"part-{n}.jsonl", 1600)[0] for n in range(64)]
+    for work, fn in ("splitting words", tokenize), ("hashing trigrams", trigrams):
+        pipe = IterableWrapper(paths).open_files("b").parse_jsonl().map(fn)
+        contestants = {
+            name: partial(DataLoader2, pipe, BATCH, collate_fn=len, num_workers=2, splits=splits)
+            for name, splits in [(OURS, 64), ("itself, with 2 splits", 2)]
+        }
+        yield Race(f"64 splits on 2 workers, {work}", 64 * 1600, "document", contestants, sum)
     print(f"| memory for each split | {bytes_for_each_split(paths) / 1024:.0f} KiB | | | |")

@@ -1,7 +1,7 @@
 """Ops that put elements into batches, and take them out again."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice, zip_longest
+from itertools import batched, chain, islice
 from typing import Any, Literal, overload
 
 from typedpipes.core.model.arguments import at_least, function
@@ -17,21 +17,21 @@ from typedpipes.hints import Hint, describe, guarantees, overlaps
 __all__ = ["Batcher", "Rows2Columnar", "UnBatcher"]
 
 
-_GAP = sentinel("_GAP")
-
-
 def chunks[Chunk: list[Any]](
     elements: Iterable[Any], size: int, kind: Callable[[Iterable[Any]], Chunk]
 ) -> Iterator[Chunk]:
     """Cut the elements into lists of `size`, of which the last may be shorter."""
-    elements = iter(elements)
-    # The first shows that there is so much data, before `zip_longest` makes room for it.
-    first = [kind(islice(elements, size))]
-    is_full = len(first[0]) == size
-    if first[0]:
-        yield first.pop()
-    for row in zip_longest(*[elements] * size, fillvalue=_GAP) if is_full else ():
-        yield kind(row if row[-1] is not _GAP else (each for each in row if each is not _GAP))
+
+    def parts() -> Iterator[Iterator[Chunk]]:
+        inputs = iter(elements)
+        # The first shows that there is so much data, before `batched` makes room for it.
+        first = [kind(islice(inputs, size))]
+        is_full = len(first[0]) == size
+        yield map(list.pop, [first] if first[0] else [])  # Nothing here keeps a batch alive.
+        if is_full:
+            yield map(kind, batched(inputs, size, strict=False))
+
+    return chain.from_iterable(parts())
 
 
 @functional_datapipe("batch")

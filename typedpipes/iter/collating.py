@@ -1,6 +1,6 @@
 """The `collate` op."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Concatenate, NamedTuple, Protocol, TypeForm, overload
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from typedpipes.core.model.arguments import function
 from typedpipes.core.model.node import Need
 from typedpipes.core.pipes.registry import functional_datapipe
+from typedpipes.core.run.passes import running
 from typedpipes.core.typecheck.element_types import item_type
 from typedpipes.hints import Hint, require_hint
 from typedpipes.iter._batch_types import Numeric as Numeric
@@ -31,7 +32,7 @@ type _Batch = Sequence[Any] | _TensorLike | np.ndarray[Any, Any]
 
 
 @functional_datapipe("collate")
-class Collator[Out](Mapper[Out]):
+class Collator[Out](Mapper[Out], kind="map", draws=False):
     """Turn each list of samples into one batch of tensors.
 
     >>> list(IterableWrapper([{"n": 1}, {"n": 2}]).batch(2).collate())
@@ -144,6 +145,18 @@ class Collator[Out](Mapper[Out]):
         if self._calls_user_code:
             return super()._result_type()
         return self._batch_type or collated_type(item_type(self.datapipe.element_type))
+
+    def __iter__(self) -> Iterator[Out]:
+        """As a map, but it lets go of the samples, which would else wait in every split."""
+        fn, run = self._call.editor(self.fn), running(self)
+        for samples in self.datapipe:
+            try:
+                made = [fn(samples)]
+            except Exception as error:
+                run.fail(error, samples)
+                continue
+            del samples
+            yield made.pop()
 
     def _needs(self) -> list[Need]:
         return super()._needs() if self._calls_user_code else [Need(self.datapipe, _Batch)]

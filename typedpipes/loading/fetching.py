@@ -35,7 +35,7 @@ from typedpipes.loading.batching import Batching
 from typedpipes.loading.progress import Layout, SplitState
 from typedpipes.loading.workers.remote_errors import RemoteError
 
-#: A worker reports a split's position no more often than this. A resume makes up the rest.
+#: A worker reports a split's position after this much work on it. A resume makes up the rest.
 _SECONDS_BETWEEN_REPORTS = 0.005
 _END = sentinel("_END")
 
@@ -143,7 +143,8 @@ class _Stream:
         self.batches, self.rng = batches, rng
         self.tail: list[Any] = []
         self.report: Callable[[], Report] | None = None
-        self.reports, self.due = 0, 0.0
+        #: The seconds that it has worked for, and after how many its next report is due.
+        self.reports, self.busy, self.due = 0, 0.0, 0.0
 
 
 class IterableFetcher(Fetcher):
@@ -159,17 +160,19 @@ class IterableFetcher(Fetcher):
             stream = self._streams[split] = self._open(split, self.epoch.states[split])
         if stream.rng is not self._active:
             self._activate(stream.rng)
+        began = perf_counter()
         try:
             batch = next(stream.batches, _END)
         finally:
             if self.epoch.worker is None and self._active:
                 self._activate(None)
         report = None
-        if stream.report and ((now := perf_counter()) >= stream.due or batch is _END):
+        stream.busy += perf_counter() - began
+        if stream.report and (stream.busy >= stream.due or batch is _END):
             report = stream.report()
             stream.reports += 1
             if self.epoch.worker and stream.reports > COMPARED:  # Until then the digests grow.
-                stream.due = now + _SECONDS_BETWEEN_REPORTS
+                stream.due = stream.busy + _SECONDS_BETWEEN_REPORTS
         return (END, stream.tail, report) if batch is _END else (BATCH, batch, report)
 
     def _activate(self, rng: PrivateRng | None) -> None:
