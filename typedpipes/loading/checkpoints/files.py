@@ -74,7 +74,5 @@ def changed_file(saved: Sequence[str], paths: Sequence[str]) -> str | None:
         first = f", from {which} on" if which and len(paths) <= _GROUPS else ""
         return f"there were {saved[0]} files and there are now {count}{first}"
     return (
-        (which
-        and f"{'one of the files ' * (len(names) > 1)}{which} has another name or size")
-        or None
-    )
+        which and f"{'one of the files ' * (len(names) > 1)}{which} has another name or size"
+    ) or None
