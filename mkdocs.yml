@@ -24,7 +24,7 @@ markdown_extensions:
 hooks: [tools/site_hooks.py]
 nav:
   - Start:
-      - index.md
+      - Overview: index.md
       - tutorial.md
   - Types:
       - static-typing.md
@@ -42,8 +42,8 @@ nav:
       - writing-pipes.md
       - migrating.md
   - Reference:
-      - ops.md
-      - api.md
+      - Op reference: ops.md
+      - API reference: api.md
       - performance.md
       - changelog.md
       - architecture.md
