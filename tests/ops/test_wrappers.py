@@ -101,3 +101,10 @@ def test_the_advice_for_a_set_that_has_no_order():
 def test_a_loader_as_a_pipe_follows_its_batch_sampler():
     loader = DataLoader2([5, 6, 7], batch_sampler=[[2, 0], [1]])
     assert [batch.tolist() for batch in loader.as_pipe()] == [[7, 5], [6]]
+
+
+def test_the_data_is_kept_when_only_the_iterator_holds_the_pipe():
+    rows = [{"n": n} for n in range(40)]
+    batches = iter(IterableWrapper(rows).map(lambda row: row.update(n=-1) or row).batch(4))
+    assert len(list(batches)) == 10
+    assert rows == [{"n": n} for n in range(40)]

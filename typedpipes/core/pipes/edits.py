@@ -13,7 +13,7 @@ from weakref import WeakSet
 import numpy as np
 import torch
 
-from typedpipes.core.model.node import Node, contract_of, has_functions
+from typedpipes.core.model.node import Node, contract_of, has_functions, sources_of
 from typedpipes.core.run.passes import Pass
 
 #: On how many elements each function is tried.
@@ -134,15 +134,17 @@ def _code_below(run: Pass) -> dict[Node, int]:
     """The ops below the stage that run users' code, with how many elements their trial takes."""
     # For each pipe: the elements that buffers hold before its first output, and in each output.
     below, code = {id(run.stage.pipe): (0, 1)}, {}
-    for key, (pipe, sources) in run.stage.settings.graph.items():
-        if above := [below[id(source)] for source in sources if id(source) in below]:
+    for reference in run.stage.settings.pipes:
+        if (pipe := reference()) is None:  # An op that still has code to run is alive.
+            continue
+        if above := [below[id(source)] for source in sources_of(pipe) if id(source) in below]:
             held, size = map(max, zip(*above, strict=True))
             terms = contract_of(pipe)
             if terms.passes_through or terms.kind == "map":
                 held += size * terms.holds
             else:
                 size *= max(1, terms.holds)
-            below[key] = held, size
+            below[id(pipe)] = held, size
             if has_functions(pipe):
                 code[pipe] = held + size + _TRIED
     return code

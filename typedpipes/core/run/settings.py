@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+from weakref import ref
 
-from typedpipes.core.model.node import Graph
+from typedpipes.core.model.node import Node
 from typedpipes.core.model.shard import WHOLE as WHOLE
 from typedpipes.core.model.shard import Shard as Shard
 from typedpipes.core.run.global_rng import PrivateRng
@@ -92,8 +93,9 @@ class Settings:
     format: int = FORMAT
     journal: Journal = field(default_factory=Journal)
 
-    #: Set by the planner: the pipes of the run.
-    graph: Graph = field(default_factory=dict)
+    #: Set by the planner: the pipes of the run, sources first. A fork's branches hold their pass,
+    #: so strong references would make a cycle that keeps its files and threads.
+    pipes: list[ref[Node]] = field(default_factory=list)
     #: Set by the planner: what each pipe's seed is derived from, by the pipe's id.
     seed_keys: dict[int, int | str] = field(default_factory=dict)
     #: Set by the planner: ranks are split although each has a seed of its own.

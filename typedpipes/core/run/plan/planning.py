@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+from weakref import ref
 
 from typedpipes.core.model.construction import name_of, stage_text
 from typedpipes.core.model.contract import Contract
@@ -85,7 +86,7 @@ def plan(
     graph: Graph, settings: Settings, borrowed: Mapping[int, Any], count: Callable[[Node, int], int]
 ) -> Stage:
     """Build the stages of one run, and return the last. `count` reads up to so many elements."""
-    settings.graph = graph
+    settings.pipes = [ref(pipe) for pipe, _ in graph.values()]
     vertices = _survey(graph, settings, borrowed)
     _make_room(vertices[-1].depth)
     branches: defaultdict[int, list[_Vertex]] = defaultdict(list)
