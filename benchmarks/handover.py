@@ -14,7 +14,7 @@ from benchmarks.racing import duration
 from typedpipes import DataLoader2
 from typedpipes.iter import IterableWrapper
 
-SIZE, STEPS, STEP_SECONDS = 64, 16, 0.08
+SIZE, STEPS, STEP_SECONDS = 64, 16, 0.3  # Long enough for the next batch to be ready.
 
 
 def medians(loader: Iterable[dict[str, torch.Tensor]]) -> tuple[float, float]:
