@@ -14,9 +14,7 @@ from torch.utils.data import BatchSampler, ChainDataset, RandomSampler
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from typedpipes import DataLoader2, IterDataPipe
-from typedpipes.core.run import save_points
 from typedpipes.iter import FileLister, IterableWrapper, SampleMultiplexer
-from typedpipes.loading import fetching
 from typedpipes.map import SequenceWrapper
 
 FIXTURES = Path(__file__).parent / "checkpoints"
@@ -67,13 +65,6 @@ DATASETS = {
     "map_style": lambda: SequenceWrapper(range(11)).shuffle(),
     "list": lambda: list(range(11)),
 }
-
-
-@pytest.fixture
-def often(monkeypatch):
-    """Keep a save point at every element, and not as the clock allows."""
-    monkeypatch.setattr(save_points, "_MOST_ELEMENTS_APART", 1)
-    monkeypatch.setattr(fetching, "_SECONDS_BETWEEN_REPORTS", 0)
 
 
 def through_json(state):

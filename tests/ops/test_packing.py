@@ -21,6 +21,8 @@ from typedpipes.hints import field_values
 from typedpipes.iter import IterableWrapper
 from typedpipes.testing import check_pipe
 
+pytestmark = pytest.mark.usefixtures("often")
+
 EOS, PAD = 100, 101
 
 

@@ -11,6 +11,8 @@ from reading.archive_builders import tar_of, zip_of
 from typedpipes import DataLoader2
 from typedpipes.iter import FileLister
 
+pytestmark = pytest.mark.usefixtures("often")
+
 COUNT = 300
 PACKERS = {
     "tar": tar_of,

@@ -14,6 +14,8 @@ from typedpipes.decoders import CenterCrop, Member, RandomResizedCrop
 from typedpipes.formats.decoding.sample_fields import media_decoder
 from typedpipes.iter import IterableWrapper
 
+pytestmark = pytest.mark.usefixtures("often")
+
 NOISE = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 PHOTO = Image.fromarray(NOISE).resize((403, 301), Image.Resampling.BICUBIC)
 

@@ -29,6 +29,8 @@ from torch.utils.data import DataLoader
 from typedpipes import DataLoader2
 from typedpipes.iter import FileLister, FileOpener, FSSpecFileLister, HttpReader
 
+pytestmark = pytest.mark.usefixtures("often")
+
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"

@@ -21,6 +21,8 @@ from typedpipes.formats.tables import parquet
 from typedpipes.formats.text import lines
 from typedpipes.iter import FileLister, IterableWrapper
 
+pytestmark = pytest.mark.usefixtures("often")
+
 
 class Row(TypedDict):
     n: int
